@@ -8,7 +8,16 @@ import httpx2
 import pytest
 
 from tests.support.library import call, serving
-from tests.support.processes import MODERN, SERVERS, error_of, eventually, hello, message, value_of
+from tests.support.processes import (
+    MODERN,
+    SERVERS,
+    error_of,
+    eventually,
+    hello,
+    message,
+    resident_mib,
+    value_of,
+)
 from tiebeam import Context, DefinitionError, Server
 from tiebeam.testing import Client, ProtocolError
 
@@ -57,6 +66,20 @@ def test_message_size_on_stdio(piped):
     assert value_of(piped.receive()) == answer
     piped.send(padded(16 * MIB + 1)[0] + b"\n")
     assert piped.receive()["error"]["data"]["code"] == "MESSAGE_TOO_LARGE"
+
+
+@pytest.mark.parametrize("name", ["end", "end_async", "end_keyed"])
+@pytest.mark.parametrize("how", ["ok", "TOOL_ERROR", "INTERNAL_ERROR", "INVALID_ARGUMENTS"])
+def test_a_large_message_is_freed_however_its_call_ends(piped, name, how):
+    """Python's collector counts objects, not bytes, so it would come only after gigabytes."""
+    resident = []
+    for number in range(12):
+        more = {"idempotencyKey": f"{number:016}"} if name == "end_keyed" else {}
+        more |= {"unknown": 1} if how == "INVALID_ARGUMENTS" else {}
+        reply = piped.call(name, value="x" * 4 * MIB, how=how, **more)
+        assert (error_of(reply)["code"] if reply["result"].get("isError") else "ok") == how
+        resident.append(resident_mib(piped.process.pid))
+    assert min(resident[-3:]) - max(resident[:3]) < 16
 
 
 def test_a_line_longer_than_the_cap_is_skipped(piped):

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from tiebeam import Context, Server
+from tiebeam import CircuitBreaker, Context, Server, ToolError
 
 server = Server("bounded")
 gate = threading.Event()
@@ -32,6 +32,22 @@ async def ship(load: Load) -> int:
 async def take(value: Any) -> int:
     """Measure a value."""
     return len(value)
+
+
+def end(value: str, how: str) -> None:
+    """Return, refuse or crash."""
+    if how != "ok":
+        raise ToolError("No.") if how == "TOOL_ERROR" else RuntimeError("No.")
+
+
+async def end_async(value: str, how: str) -> None:
+    """The same, on the loop."""
+    end(value, how)
+
+
+server.add_tool(end, circuit_breaker=CircuitBreaker(failures=100))
+server.add_tool(end, name="end_keyed", idempotency_key=True)
+server.add_tool(end_async)
 
 
 @server.tool

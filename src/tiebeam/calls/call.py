@@ -124,7 +124,9 @@ class Call:
             self.fail(error)
         finally:
             self.shields += 1
-            self.task = self.progress = None  # Both point back here, which would keep a large reply alive.
+            # Most of these point back here, which would keep large messages until the collector came.
+            self.task = self.progress = self.questions = self.checkpoints = self.on_postponed = None
+            self.on_stop, self.values = (), {}
             runtime.slots.release(self)
             runtime.calls.discard(self)
 
@@ -182,6 +184,7 @@ class Call:
 
     def fail(self, problem: BaseException) -> None:
         if self.stopped and isinstance(problem, _CANCELLED):
+            problem.__traceback__ = None
             return
         error = problem if isinstance(problem, ToolError) else self.runtime.log.crash(problem, self)
         if self.settled:
@@ -192,6 +195,7 @@ class Call:
             error = self.runtime.log.crash(unencodable, self)
             data, status = self._encode_error(error)
         self.error = error
+        error.__traceback__ = error.__cause__ = error.__context__ = None  # Their frames point back here.
         self.settle(data, status, str(error.code))
 
     def _encode_error(self, error: ToolError) -> tuple[bytes, int]:

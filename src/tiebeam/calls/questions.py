@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import math
-from collections import Counter
 from time import monotonic
 
 from tiebeam.calls.call import Call
@@ -21,7 +20,8 @@ _GATHERING_TIME = 0.002
 class Questions:
     def __init__(self, call: Call) -> None:
         self._call = call
-        self._uses: Counter[str] = Counter()
+        self._uses: dict[str, int] = {}
+        self._count = 0
         self._waiting = 0
         self._time_left = math.inf
         self._had_thread = False
@@ -29,8 +29,11 @@ class Questions:
         self.answers: dict[str, Json] = {}
         self.away = False
         """A round of questions is with the client."""
-        if call.revision.stateless:
-            self.accept(call.params.input_responses or {})
+        has_ended = (
+            call.settled and not call.task
+        )  # A task that the tool left behind must not use them again.
+        if call.params.input_responses and call.revision.stateless and not has_ended:
+            self.accept(call.params.input_responses)
 
     @classmethod
     def of(cls, call: Call) -> Questions:
@@ -44,7 +47,7 @@ class Questions:
 
     async def ask(self, method: str, params: Json, key: str | None) -> Json:
         call, feature, mode = self._call, _FEATURES[method], params.get("mode")
-        key = self._unique(key or f"question-{self._uses.total() + 1}")
+        key = self._unique(key)
         if key in self.answers:
             return self.answers[key]
         if call.settled:
@@ -96,10 +99,12 @@ class Questions:
         for _, answered in self.open.values():
             answered.cancel()
 
-    def _unique(self, key: str) -> str:
+    def _unique(self, key: str | None) -> str:
         """A key asked again, as in a loop, is a new question."""
-        self._uses[key] += 1
-        return key if self._uses[key] == 1 else f"{key}#{self._uses[key]}"
+        self._count += 1
+        key = key or f"question-{self._count}"
+        uses = self._uses[key] = self._uses.get(key, 0) + 1
+        return key if uses == 1 else f"{key}#{uses}"
 
     def _suspend(self) -> None:
         """Waiting for a person stops the clock, and frees the call's slot and its thread's."""

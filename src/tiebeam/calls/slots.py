@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import contextvars
+import functools
 import threading
 from collections.abc import Callable
 from queue import SimpleQueue
@@ -63,7 +64,7 @@ class Threads(Slots):
             self._submit(job)
         else:
             self._waiting.setdefault(call.entry, {})[call] = job
-            call.on_stop += (lambda: self._withdraw(call) and done.cancel(),)
+            call.on_stop += (functools.partial(self._drop, call, done),)
         call.shields += 1  # A thread cannot be interrupted, so the call's limits stay taken until it ends.
         try:
             value, error = await done
@@ -71,9 +72,12 @@ class Threads(Slots):
             call.shields -= 1
             if self._waiting:
                 self._withdraw(call)
-        if error is not None:
+        if error is None:
+            return value
+        try:
             raise error
-        return value
+        finally:
+            del job, done, error  # Its traceback holds this frame, and only the collector would free both.
 
     def release(self, call: Call) -> bool:
         released = super().release(call)
@@ -92,6 +96,10 @@ class Threads(Slots):
     def close(self) -> None:
         for _ in range(self._idle + len(self._holders)):
             self._jobs.put(None)
+
+    def _drop(self, call: Call, done: asyncio.Future[Outcome]) -> None:
+        if self._withdraw(call):
+            done.cancel()
 
     def _withdraw(self, call: Call) -> bool:
         queue = self._waiting.get(call.entry, {})

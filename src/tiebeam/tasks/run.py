@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import weakref
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -61,7 +62,7 @@ class Run(Call):
         caller = request.caller if request else Caller(job.caller, job.scopes, job.claims)
         data, id = (request.data, request.id) if request else (b'{"params":{}}', job.id)
         super().__init__(
-            runtime, data, id, "tools/call", Params(), meta, session, caller, self, None,
+            runtime, data, id, "tools/call", Params(), meta, session, caller, weakref.proxy(self), None,
             session.revision, job.arguments.encode(), relayed=True, resumed=request is None,
         )  # fmt: skip
         self.job, self.task_id, self.entry, self.request = job, job.id, entry, request

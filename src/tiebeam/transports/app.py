@@ -162,6 +162,7 @@ class App:
             challenge = Discovery(runtime, self._gate.provider, scope, headers).challenge(refusal.error)
             await send_json(send, 403, refusal.reply, challenge)
         except ToolError as error:
+            error.__traceback__ = None  # Its frames hold the body, and some hold the error in turn.
             if not isinstance(error, RpcError):
                 error = wire.unavailable(error)
             peer, *_ = scope.get("client") or [None]
