@@ -89,14 +89,9 @@ class Sessions:
         return None
 
     async def verify(self, id: bytes, caller: Caller) -> Session | None:
-        from itsdangerous import BadData
-
-        try:
-            key, owner, expires, version, capabilities, names = (await self._cluster.signer("session")).loads(
-                id
-            )
-        except BadData:
+        if not (record := (await self._cluster.signer("session")).loads(id, list)):
             return None
+        key, owner, expires, version, capabilities, names = record
         if owner != digest(caller.id) or expires < time.time():
             return None
         # Known before the records are read, so that a change made meanwhile is not missed.

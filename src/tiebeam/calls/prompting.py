@@ -91,15 +91,8 @@ async def elicit(
         raise DefinitionError("Give elicit one of a type, schema= and url=.")
     if isinstance(shape, list | tuple):
         shape = Literal[tuple(shape)]
-    form = dict(schema or {"type": "object", "properties": {}})
-    is_wrapped = False
-    if shape is not None:
-        form = declared = schemas.for_input(shape)
-        is_wrapped = "properties" not in form
-        if is_wrapped:
-            form = {"properties": {"value": form}, "required": ["value"]}
-        fields = {name: _form_field(name, field) for name, field in form["properties"].items()}
-        form = present(type="object", properties=fields, required=form.get("required"))
+    typed = None if shape is None else _typed_form(shape)
+    form = typed.schema if typed else dict(schema or {"type": "object", "properties": {}})
     params = {"mode": "url", "url": url} if url else {"mode": "form", "requestedSchema": form}
 
     answer = _read(
@@ -108,15 +101,33 @@ async def elicit(
     if answer.action != "accept" or (shape is None and schema is None):
         return Answer(answer.action)
     content = answer.content or {}
-    if shape is None:
-        if problems := Checker(form).problems(content):
-            raise _invalid("; ".join(f"{schemas.field_name(path)}: {text}" for path, text in problems[:10]))
-        return Answer("accept", content)
-    try:
-        value = Repairer(declared).repair(content.get("value") if is_wrapped else content, declared)
-        return Answer("accept", schemas.adapter(shape).validate_json(encode_exactly(value)))
-    except ValidationError as error:
-        raise _invalid(error) from None
+    if typed:
+        return Answer("accept", typed.read(content))
+    if problems := Checker(form).problems(content):
+        raise _invalid("; ".join(f"{schemas.field_name(path)}: {text}" for path, text in problems[:10]))
+    return Answer("accept", content)
+
+
+class _TypedForm:
+    def __init__(self, shape: Any) -> None:
+        form = self._declared = schemas.for_input(shape)
+        self._validator = schemas.adapter(shape).validator
+        self._is_wrapped = "properties" not in form
+        if self._is_wrapped:
+            form = {"properties": {"value": form}, "required": ["value"]}
+        fields = {name: _form_field(name, field) for name, field in form["properties"].items()}
+        self.schema = present(type="object", properties=fields, required=form.get("required"))
+
+    def read(self, content: Json) -> Any:
+        value = content.get("value") if self._is_wrapped else content
+        try:
+            value = Repairer(self._declared).repair(value, self._declared)
+            return self._validator.validate_json(encode_exactly(value))
+        except ValidationError as error:
+            raise _invalid(error) from None
+
+
+_typed_form = schemas.per_type(_TypedForm)
 
 
 def _form_field(name: str, field: Json) -> Json:

@@ -12,7 +12,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Raw, Struct
 
 from tiebeam.calls import steps
 from tiebeam.calls.call import Call
@@ -25,6 +25,7 @@ from tiebeam.state import StateUnavailable, digest
 
 if TYPE_CHECKING:
     from tiebeam.runtime import Runtime
+    from tiebeam.state.signing import Signer
 
 _LIVENESS_INTERVAL = 0.5
 _GONE = "The call that asked this question is gone."
@@ -50,6 +51,16 @@ class Ending(Struct, array_like=True):
     outcome: str
 
 
+class _Worded(Struct):
+    """A reply whose content is not read, so that it goes on exactly as it was written."""
+
+    result: Raw = Raw()
+    error: Raw = Raw()
+
+
+_read_reply = msgspec.json.Decoder(_Worded).decode
+
+
 class Relay:
     """The channel of a call whose own request has been answered. It reaches whoever sends the retry."""
 
@@ -57,31 +68,34 @@ class Relay:
 
     def __init__(self, rounds: Rounds, call: Call, state: Round) -> None:
         self._rounds = rounds
+        self._runtime = call.runtime
         self.call = call
+        """Until its last reply has been passed on."""
         self.state = state
         self.workers: set[str] = set()
         self.is_restart = False
 
     @property
     def congested(self) -> bool:
-        return self.call.runtime.cluster.congested
+        return self._runtime.cluster.congested
 
     def send(self, message: bytes) -> None:
         self.tell("message", message.decode())
 
     def finish(self, reply: bytes | None, status: int = 200) -> None:
         ending = Ending(reply.decode(), status, self.call.outcome) if reply else None
-        self.call.runtime.spawn(self._rounds.conclude(self, ending))
+        self._runtime.spawn(self._rounds.conclude(self, ending))
 
     def tell(self, event: str, value: Any) -> None:
         for worker in self.workers:
-            self.call.runtime.cluster.post(worker, "round-event", self.state.key, event, value)
+            self._runtime.cluster.post(worker, "round-event", self.state.key, event, value)
 
 
 class Rounds:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._cluster = runtime.cluster
+        self._signer: Signer | None = None
         self._relays: dict[str, Relay] = {}
         self._retries: dict[str, dict[Call, asyncio.Future[Any]]] = {}
         self._cluster.on("round-answers", self._take_answers)
@@ -95,17 +109,34 @@ class Rounds:
         questions = Questions.of(call)
         if not questions.away and not call.settled and questions.unanswered():
             questions.away = True
-            self._runtime.spawn(self._send(call, questions))
+            if self._signer:
+                self._runtime.loop.call_soon(self._send, call, questions, self._signer)
+            else:
+                self._runtime.spawn(self._send_first(call, questions))
 
-    async def _send(self, call: Call, questions: Questions) -> None:
+    async def _load_signer(self) -> Signer:
+        self._signer = await self._cluster.signer("request-state")
+        return self._signer
+
+    async def _send_first(self, call: Call, questions: Questions) -> None:
         try:
-            signer = await self._cluster.signer("request-state")
-            requests = questions.unanswered()
-            if call.settled or not requests:
-                questions.away = False
-                return
+            self._send(call, questions, await self._load_signer())
+        except Exception as error:
+            self._give_up(call, error)
+
+    def _give_up(self, call: Call, error: Exception) -> None:
+        known = error if isinstance(error, StateUnavailable) else self._runtime.log.crash(error, call)
+        call.abandon(known.code, known.message)
+
+    def _send(self, call: Call, questions: Questions, signer: Signer) -> None:
+        requests = questions.unanswered()
+        if call.settled or not requests:
+            questions.away = False
+            return
+        try:
             state = Round(
-                key=f"round:{os.urandom(16).hex()}",
+                # In order of time, so that a database writes many to one page of its index.
+                key=f"round:{time.time_ns():x}{os.urandom(8).hex()}",
                 worker=self._cluster.id,
                 request=_request_digest(call),
                 expires=time.time() + self._runtime.settings.question_timeout,
@@ -117,8 +148,7 @@ class Rounds:
             result = {"resultType": "input_required", "inputRequests": requests, "requestState": signed}
             reply = call.encode_result(result)
         except Exception as error:
-            known = error if isinstance(error, StateUnavailable) else self._runtime.log.crash(error, call)
-            call.abandon(known.code, known.message)
+            self._give_up(call, error)
             return
         if call.progress:
             call.progress.flush()
@@ -140,26 +170,24 @@ class Rounds:
         if relay is None:
             self._cluster.post(worker, "round-event", key, "end", None)
             return
-        is_first = not relay.workers
+        call, is_first = relay.call, not relay.workers
         relay.workers.add(worker)
-        if is_first and relay.call.started:
-            self._wake(relay, answers, meta)
+        if is_first and call.started:
+            self._wake(call, relay, answers, meta)
         elif is_first:
-            self._runtime.spawn(self._decide_and_wake(relay, answers, meta))
+            self._runtime.spawn(self._decide_and_wake(call, relay, answers, meta))
 
     async def _decide_and_wake(
-        self, relay: Relay, answers: dict[str, Json], meta: Json | RequestMeta
+        self, call: Call, relay: Relay, answers: dict[str, Json], meta: Json | RequestMeta
     ) -> None:
-        call = relay.call
         try:
             if not await self._decide(relay.state, b"woken"):
                 call.cancel()
         except StateUnavailable as error:
             call.abandon(error.code, error.message)
-        self._wake(relay, answers, meta)
+        self._wake(call, relay, answers, meta)
 
-    def _wake(self, relay: Relay, answers: dict[str, Json], meta: Json | RequestMeta) -> None:
-        call = relay.call
+    def _wake(self, call: Call, relay: Relay, answers: dict[str, Json], meta: Json | RequestMeta) -> None:
         if call.channel is relay and not call.settled:
             call.meta = msgspec.convert(meta, RequestMeta)
             questions = Questions.of(call)
@@ -181,7 +209,8 @@ class Rounds:
         # An unanswered round that was given up leaves no reply, so that its retry can start again elsewhere.
         try:
             if ending and relay.is_restart:
-                record = await self._cluster.store.claim(state.key, record, _time_left(state)) or record
+                if earlier := await self._cluster.store.claim(state.key, record, _time_left(state)):
+                    ending = wire.decode(earlier, type=Ending)
             elif ending and (relay.workers or not relay.call.stopped):
                 # It has no rival, and need not wait for the disk: without it, a retry finds the call gone.
                 await self._cluster.store.put(state.key, record, _time_left(state))
@@ -189,7 +218,8 @@ class Rounds:
             self._runtime.log.event("warning", "A round's reply could not be stored.")
         if self._relays.get(state.key) is relay:
             del self._relays[state.key]
-        relay.tell("end", wire.decode(record))
+        relay.tell("end", ending)
+        del relay.call  # It points back here, and only the collector would free the two.
 
     # The side of the retry
 
@@ -200,8 +230,8 @@ class Rounds:
         except StateUnavailable as error:
             error.hint = "Repeat this request with the same requestState; a new call may run the work twice."
             raise wire.unavailable(error) from None
-        reply = wire.decode(ending.reply, type=Reply)
-        reply.id = call.id
+        worded = _read_reply(ending.reply)
+        reply = Reply(call.id, worded.result or UNSET, worded.error or UNSET)
         call.settle(wire.encode(reply), ending.status, ending.outcome)
         return {}
 
@@ -218,13 +248,8 @@ class Rounds:
         return ending
 
     async def _verify(self, call: Call) -> Round:
-        from itsdangerous import BadData
-
-        signer = await self._cluster.signer("request-state")
-        try:
-            state = msgspec.convert(signer.loads(call.params.request_state or ""), Round)
-        except (BadData, msgspec.ValidationError):
-            state = None
+        signer = self._signer or await self._load_signer()
+        state = signer.loads(call.params.request_state or "", Round)
         if state is None or state.request != _request_digest(call):
             message = "requestState was not issued for this request. Repeat the request unchanged."
             raise wire.invalid_params(message, "INVALID_REQUEST_STATE")

@@ -153,7 +153,7 @@ class Cluster:
         if worker == self.id:
             self._handlers[topic](*values)
         elif self.shared:
-            self._queue(_Letter((worker, wire.encode([self.id, number, topic, values])), 0, None))
+            self._queue(worker, (number, topic, values))
 
     def hand_over(
         self, worker: str | None, topic: str, *values: Any, insist: bool = False
@@ -167,15 +167,17 @@ class Cluster:
             return None
         loop = self._runtime.loop
         until, handover = loop.time() + MESSAGE_LIFETIME if insist else 0, loop.create_future()
-        self._queue(_Letter((worker, wire.encode([self.id, 0, topic, values])), until, handover))
+        self._queue(worker, (0, topic, values), until, handover)
         return handover
 
-    def _queue(self, letter: _Letter) -> None:
+    def _queue(
+        self, worker: str | None, message: tuple[Any, ...], until: float = 0, handover: Handover | None = None
+    ) -> None:
         if len(self._outbox) >= _MAX_OUTBOX:
             full = StateUnavailable("Too many messages wait for other workers.", was_sent=False)
-            conclude(letter.handover, full)
+            conclude(handover, full)
             return
-        self._outbox.append(letter)
+        self._outbox.append(_Letter((worker, wire.encode([self.id, *message])), until, handover))
         if not self._is_sending:
             self._is_sending = True
             self._runtime.spawn(self._send())

@@ -2,11 +2,14 @@
 
 import hashlib
 import hmac
-from typing import Any
+from typing import Any, TypeVar
 
 import itsdangerous
+import msgspec
 
 from tiebeam.protocol import wire
+
+T = TypeVar("T")
 
 
 class Signer:
@@ -19,6 +22,9 @@ class Signer:
     def dumps(self, value: Any) -> str:
         return self._signer.sign(itsdangerous.base64_encode(wire.encode(value))).decode()
 
-    def loads(self, signed: str | bytes) -> Any:
-        """Raises itsdangerous.BadData unless this key signed it for this purpose."""
-        return wire.decode(itsdangerous.base64_decode(self._signer.unsign(signed)))
+    def loads(self, signed: str | bytes, shape: type[T]) -> T | None:
+        """None unless this key signed it for this purpose."""
+        try:
+            return wire.decode(itsdangerous.base64_decode(self._signer.unsign(signed)), type=shape)
+        except (itsdangerous.BadData, msgspec.ValidationError):
+            return None

@@ -85,15 +85,11 @@ class OldTransport:
     async def post(
         self, scope: Scope, headers: Headers, caller: Caller, receive: Receive, send: Send
     ) -> None:
-        from itsdangerous import BadData
-
         runtime, cluster = self._runtime, self._runtime.cluster
         body = await read_body(runtime, headers, receive)
         id = parse_qs(scope["query_string"].decode("latin-1")).get("session_id", [""])[0]
-        try:
-            worker, key, owner = self._signed.get(id) or (await cluster.signer("sse")).loads(id)
-        except BadData:
-            worker = key = owner = ""
+        record = self._signed.get(id) or (await cluster.signer("sse")).loads(id, list)
+        worker, key, owner = record or ("", "", "")
         is_open = key in self._sessions if worker == cluster.id else await cluster.is_alive(worker)
         if owner != digest(caller.id) or not is_open:
             raise RpcError(
