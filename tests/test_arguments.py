@@ -1,4 +1,6 @@
+import asyncio
 import datetime
+import gc
 import json
 import random
 from decimal import Decimal
@@ -266,3 +268,46 @@ async def test_arguments_beside_a_long_text_are_read_as_beside_a_short_one():
             assert short.error or short.data == long.data, more
             accepted += not short.error
     assert 30 < accepted < 270
+
+
+@pytest.mark.parametrize(
+    "annotation",
+    [
+        list[float],
+        list[int],
+        list[bool],
+        list[str] | None,
+        list[Literal["a", "1"]],
+        list[Annotated[float, Field(ge=0)]],
+        Annotated[list[int], Field(max_length=1)],
+    ],
+    ids=str,
+)
+async def test_lists_in_a_long_message_are_read_as_in_a_short_one(annotation):
+    async def save(text: str, items: annotation = None) -> str:
+        return repr(items)
+
+    values = [0, 1, -1, 2**53 + 1, 2**70 + 1, 1.0, -0.0, 0.1, 1e300, True, None, "a", "1", "é😀\n", [], {}]
+    chance = random.Random(12)
+    cases = [*values, *([value] for value in values), *(chance.sample(values[:10], 2) for _ in range(30))]
+    accepted = 0
+    async with Client(serving(save)) as client:
+        for items in cases:
+            short, long = [
+                await client.call_tool("tool", {"text": "x" * size, "items": items}) for size in (1, 60_000)
+            ]
+            assert (short.error and short.error["details"]) == (long.error and long.error["details"]), items
+            assert short.error or short.data == long.data, items
+            accepted += not short.error
+    assert 1 < accepted < len(cases)
+
+
+async def test_long_arguments_leave_the_collector_as_it_was():
+    async def count(items: list[int]) -> int:
+        return len(items)
+
+    before = gc.get_threshold()
+    async with Client(serving(count)) as client:
+        calls = [client.call_tool("tool", {"items": [1] * size}) for size in (60_000, 90_000)]
+        assert [result.data for result in await asyncio.gather(*calls)] == [60_000, 90_000]
+    assert gc.get_threshold() == before

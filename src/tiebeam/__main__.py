@@ -2,8 +2,8 @@
 
 import sys
 
+from tiebeam.collector import import_for_good
 from tiebeam.errors import DefinitionError
-from tiebeam.importing import import_for_good
 
 
 def main() -> None:

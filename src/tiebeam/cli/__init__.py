@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from tiebeam import __version__
+from tiebeam.collector import import_for_good
 from tiebeam.errors import DefinitionError
-from tiebeam.importing import import_for_good
 
 _PLUMBING = ("options", "terminal")
 

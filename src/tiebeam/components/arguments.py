@@ -31,7 +31,7 @@ _LISTED_PROBLEMS = 50
 _SUGGESTION_SIZE = 8192
 _CROWD = 200_000
 """Past this many names, objects are measured before they are read."""
-_CROWD_SIZE = _CROWD * len('"abc":0,')
+_CROWD_SIZE = _CROWD * len('"":0,')
 _NONE = inspect.Parameter.empty
 
 

@@ -7,8 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypedDict
 
 from tiebeam.caller import checked_scopes
+from tiebeam.collector import make_allowance
 from tiebeam.components.arguments import Inputs
 from tiebeam.components.function import Function
+from tiebeam.components.validation import BULK_VALUES
 from tiebeam.content import Icon
 from tiebeam.errors import DefinitionError, did_you_mean
 from tiebeam.fields import present
@@ -79,6 +81,9 @@ class Component:
         return present(name=key, description=description, **self._shown)
 
     def read_arguments(self, call: Call) -> None:
+        if len(call.arguments) > BULK_VALUES:
+            # Searching the values for garbage takes a third of their time, and most are gone after one turn.
+            call.runtime.loop.call_soon(make_allowance(len(call.arguments) // 8))
         call.values, call.arguments = self.inputs.read(call.arguments, call.runtime.settings.ignore_arguments)
 
 

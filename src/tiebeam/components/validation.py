@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from types import GenericAlias
 from typing import Any
 
 import msgspec
@@ -13,11 +14,10 @@ from pydantic_core import SchemaValidator
 from typing_extensions import TypedDict
 
 from tiebeam import schemas
-from tiebeam.protocol import wire
 
 BULK_VALUES = 50_000
 """Past this many values, a list is read only up to its first fault. Each fault takes some 400 bytes."""
-_SCALARS = ("str", "int", "float", "bool")
+_SCALARS = {"str": str, "int": int, "float": float, "bool": bool}
 """What Pydantic's strict mode reads alike from JSON and from Python."""
 
 
@@ -30,14 +30,13 @@ class Validator:
         self._core: Any = adapter.core_schema
         self._thorough: Any = adapter.validator
         # A misspelt field of a nested model is refused too, unless the author has chosen otherwise.
-        self._extra = None if _tolerates_extras(self._core) else "forbid"
+        self._extra: Any = None if _tolerates_extras(self._core) else "forbid"
 
     def validate(self, data: bytes, strict: bool) -> Any:
         if len(data) > BULK_VALUES:
-            if strict and self._is_flat:
-                # A long text with escapes is decoded in half the time that Pydantic's parser takes.
-                with contextlib.suppress(msgspec.DecodeError, ValidationError, RecursionError):
-                    return self._thorough.validate_python(wire.decode(data), strict=True, extra=self._extra)
+            if strict and self._flat_reader:
+                with contextlib.suppress(msgspec.DecodeError, ValidationError):
+                    return self._flat_reader(data)
             try:
                 return self._hasty.validate_json(data, strict=strict, extra=self._extra)
             except ValidationError:
@@ -47,17 +46,38 @@ class Validator:
 
     @functools.cached_property
     def _hasty(self) -> Any:
-        return _failing_fast(self._core)
+        # Or each model would keep its own validator.
+        return SchemaValidator(_failing_fast(self._core), _use_prebuilt=False)
 
     @functools.cached_property
-    def _is_flat(self) -> bool:
-        fields = self._core.get("fields", {}).values()
-        return bool(self._extra and fields) and all(_is_scalar(field["schema"]) for field in fields)
+    def _flat_reader(self) -> Callable[[bytes], Any] | None:
+        """For scalars, and lists of one kind of them: msgspec reads those in half the time of Pydantic."""
+        core = _failing_fast(self._core)
+        fields = [_required_part(field["schema"]) for field in core.get("fields", {}).values()]
+        lists = [field for field in fields if field["type"] == "list" and "items_schema" in field]
+        kinds = [field["items_schema"] for field in lists]
+        others = [field for field in fields if field not in lists]
+        if not (self._extra and fields and all(map(_is_scalar, [*others, *kinds]))):
+            return None
+        if len(item_types := {_SCALARS.get(kind["type"], str) for kind in kinds} or {str}) > 1:
+            return None
+        for field in lists:
+            if field.keys() == {"type", "items_schema", "fail_fast"} and len(field["items_schema"]) == 1:
+                field.clear()  # The parser has checked its items, and Pydantic would only copy them.
+                field |= {"type": "is-instance", "cls": list}
+        member: Any = str | int | float | bool | GenericAlias(list, item_types.pop()) | None
+        parse = msgspec.json.Decoder(dict[str, member]).decode
+        validator = SchemaValidator(core)
+        return lambda data: validator.validate_python(parse(data), strict=True, extra=self._extra)
+
+
+def _required_part(core: Any) -> Any:
+    while core["type"] in ("nullable", "default") and not core.get("validate_default"):
+        core = core["schema"]
+    return core
 
 
 def _is_scalar(core: Any) -> bool:
-    while core["type"] in ("nullable", "default"):
-        core = core["schema"]
     if core["type"] == "literal":
         return all(type(choice) is str for choice in core["expected"])
     return core["type"] in _SCALARS
@@ -72,16 +92,14 @@ def _tolerates_extras(core: Any) -> bool:
     return any(choice in ("allow", "ignore") for choice in choices)
 
 
-def _failing_fast(core: Any) -> Any:
-    """A validator for a Pydantic core schema whose collections each stop at their first fault."""
-
-    def copy(part: Any) -> Any:
-        if type(part) in (list, tuple):
-            return type(part)(map(copy, part))
-        if type(part) is not dict:
-            return part
-        is_schema = isinstance(kind := part.get("type"), str)  # A model's field may be called "type".
-        own = {key: value if is_schema and key == "default" else copy(value) for key, value in part.items()}
-        return own | {"fail_fast": True} if kind in ("list", "tuple", "set", "frozenset", "dict") else own
-
-    return SchemaValidator(copy(core), _use_prebuilt=False)  # Or each model would keep its own validator.
+def _failing_fast(part: Any) -> Any:
+    """A copy of a Pydantic core schema whose collections each stop at their first fault."""
+    if type(part) in (list, tuple):
+        return type(part)(map(_failing_fast, part))
+    if type(part) is not dict:
+        return part
+    is_schema = isinstance(kind := part.get("type"), str)  # A model's field may be called "type".
+    own = {
+        key: value if is_schema and key == "default" else _failing_fast(value) for key, value in part.items()
+    }
+    return own | {"fail_fast": True} if kind in ("list", "tuple", "set", "frozenset", "dict") else own

@@ -93,6 +93,11 @@ class Connection(HttpToolsProtocol):
 
     def on_body(self, body: bytes) -> None:
         self._room, self._last_progress = MAX_HEAD, monotonic()
+        cycle: Any = self.cycle
+        if cycle and not cycle.body:
+            cycle.body = b""  # Adding to this copies nothing, and most parts are taken before the next comes.
+        elif cycle and type(cycle.body) is bytes:
+            cycle.body = bytearray(cycle.body)
         _take_body(self, body)
 
     def on_response_complete(self) -> None:

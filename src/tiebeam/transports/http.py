@@ -48,24 +48,32 @@ class Forbidden(Exception):
         self.reply = reply
 
 
-def _check_body(runtime: Runtime, headers: Headers, size: int) -> None:
+async def read_body(
+    runtime: Runtime, headers: Headers, receive: Receive, shortcut: Shortcut | None = None
+) -> bytes:
     # A page can post other types to any address without asking first.
-    kind = headers.get(b"content-type", b"")
+    kind, limit = headers.get(b"content-type", b""), runtime.settings.max_message_size
     if kind != b"application/json" and not kind.lower().startswith(b"application/json"):
         raise wire.invalid_request("Send Content-Type: application/json.", status=415)
-    if size > runtime.settings.max_message_size:
-        raise wire.too_large(runtime.settings.max_message_size)
+    if not shortcut or (body := shortcut.whole_body()) is None:
+        body = await _receive_up_to(limit, headers, receive)
+    if body is None or len(body) > limit:
+        raise wire.too_large(limit)
+    return body.removeprefix(BOM_UTF8)
 
 
-async def read_body(runtime: Runtime, headers: Headers, receive: Receive) -> bytes:
+async def _receive_up_to(limit: int, headers: Headers, receive: Receive) -> bytes | None:
+    """None as soon as it is known to be longer."""
     declared = headers.get(b"content-length", b"").strip()
-    _check_body(runtime, headers, int(declared[:100]) if declared.isdigit() else 0)
     parts, size = [], 0
+    if declared.isdigit() and int(declared[:100]) > limit:
+        return None
     while (event := await receive())["type"] == "http.request":
         parts.append(part := event.get("body", b""))
-        _check_body(runtime, headers, size := size + len(part))
+        if (size := size + len(part)) > limit:
+            return None
         if not event.get("more_body"):
-            return b"".join(parts).removeprefix(BOM_UTF8)
+            return b"".join(parts)
     raise ClientGone
 
 
@@ -77,11 +85,7 @@ async def post(
     send: Send,
     shortcut: Shortcut | None,
 ) -> None:
-    if shortcut and (body := shortcut.whole_body()) is not None:
-        _check_body(runtime, headers, len(body))
-        body = body.removeprefix(BOM_UTF8)
-    else:
-        body = await read_body(runtime, headers, receive)
+    body = await read_body(runtime, headers, receive, shortcut)
     version, id = headers.get(b"mcp-protocol-version"), headers.get(SESSION)
     message = wire.parse(body)
     is_handshake = (
