@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import re
 import time
@@ -119,7 +120,7 @@ class Log:
         if call and call.entry:
             with contextlib.suppress(ValueError, RecursionError):
                 schema = call.entry.component.inputs.undescribed
-                masker.by_name(masker.by_schema(decode(call.arguments), schema, schema))
+                masker.by_name(masker.by_schema(decode(bytes(call.arguments)), schema, schema))
         text = masker.by_text("".join(traceback.format_exception(error)))
         text = text if len(text) < 32_000 else f"{text[:16_000]}\n[...]\n{text[-16_000:]}"
         where = {"name": call.entry.name} if call and call.entry else {}
@@ -132,7 +133,13 @@ class Log:
 
     def _add(self, line: Any) -> None:
         if not self._lines:
-            self._loop.call_later(_FLUSH_AFTER, self.flush)
+            self._flush_after = self._loop.time() + _FLUSH_AFTER
+            self._timer = self._loop.call_later(2 * _FLUSH_AFTER, self.flush)
+        elif self._loop.time() > self._flush_after:
+            # Right after a reply costs no waking, and is the least likely moment to hold up a request.
+            self._flush_after = math.inf
+            self._timer.cancel()
+            self._loop.call_soon(self.flush)
         self._lines.append(line)
 
     def flush(self) -> None:

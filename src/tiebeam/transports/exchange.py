@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from tiebeam.protocol.headers import Headers
 from tiebeam.protocol.revisions import LATEST_HANDSHAKE
@@ -26,6 +26,16 @@ _STREAM = (
     (b"cache-control", b"no-cache, no-transform"),
     (b"x-accel-buffering", b"no"),
 )
+
+
+class Shortcut(Protocol):
+    """What our own server offers beside ASGI, whose events take a fifth of a quick call's time."""
+
+    def whole_body(self) -> bytes | None:
+        """The request's body, or None if it must be received as usual."""
+
+    def send_reply(self, reply: bytes) -> bool:
+        """Answer with 200 and this JSON. False if it must be sent as usual."""
 
 
 async def send_json(
@@ -57,15 +67,16 @@ def _read_accept(accept: bytes) -> tuple[bool, bool]:
 
 
 class Exchange:
-    """A channel that holds what is sent until `respond` writes it."""
+    """A channel that holds what is sent until `respond` writes it, unless a reply can take the shortcut."""
 
-    def __init__(self, headers: Headers) -> None:
+    def __init__(self, headers: Headers, shortcut: Shortcut | None = None) -> None:
+        self._shortcut = shortcut
         self.headers = headers
         """Kept so that a long stream's token can be checked again."""
         self.streams, self._must_stream = _read_accept(headers.get(b"accept", b"*/*"))
         self.reply: bytes | None = None
         self.status = 200
-        self.finished = self._is_gone = False
+        self.finished = self.is_sent = self._is_gone = False
         self.unread = 0
         self._waiter: asyncio.Future[None] | None = None
         self._events: list[bytes] = []
@@ -84,6 +95,8 @@ class Exchange:
         if not self.finished:
             is_accepted = not reply and status == 200 and not self.streams  # It was cancelled.
             self.reply, self.status, self.finished = reply, 202 if is_accepted else status, True
+            if self._shortcut and reply and status == 200 and not (self._events or self._must_stream):
+                self.is_sent = self._shortcut.send_reply(reply)
             if self._waiter:
                 self._wake()
 
@@ -109,6 +122,7 @@ class Exchange:
         at_once: bool = False,
     ) -> None:
         """Returns when all is sent, or the client has gone; `finished` tells which."""
+        self._shortcut = None
         watcher = asyncio.ensure_future(self._watch(receive))
         try:
             while not (at_once or self.finished or self._events or self._is_gone):

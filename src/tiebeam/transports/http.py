@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import asyncio
 from codecs import BOM_UTF8
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from tiebeam.errors import ToolError
 from tiebeam.protocol import dispatch, revisions, wire
 from tiebeam.protocol.headers import Headers
 from tiebeam.protocol.wire import RpcError
 from tiebeam.sessions import Session
-from tiebeam.transports.exchange import WATCH_AFTER, Exchange, Header, send_json
+from tiebeam.transports.exchange import WATCH_AFTER, Exchange, Header, Shortcut, send_json
 
 if TYPE_CHECKING:
     from starlette.types import Receive, Send
@@ -24,16 +24,6 @@ SHORTCUT = "tiebeam.shortcut"
 """Its key in the ASGI scope."""
 _WITHOUT_SESSION = {version.encode(): Session(revision) for version, revision in revisions.REVISIONS.items()}
 _STATELESS = revisions.LATEST.version.encode()
-
-
-class Shortcut(Protocol):
-    """What our own server offers beside ASGI, whose events take a fifth of a quick call's time."""
-
-    def whole_body(self) -> bytes | None:
-        """The request's body, or None if it must be received as usual."""
-
-    def send_reply(self, reply: bytes) -> bool:
-        """Answer with 200 and this JSON. False if it must be sent as usual."""
 
 
 class ClientGone(Exception):
@@ -100,7 +90,7 @@ async def post(
     else:
         session = _without_session(version, body)
 
-    exchange = Exchange(headers)
+    exchange = Exchange(headers, None if is_handshake else shortcut)
     call = dispatch.receive(runtime, body, session, caller, exchange, headers, message)
     more: tuple[Header, ...] = ()
     if is_handshake and call and call.outcome == "ok":
@@ -114,10 +104,12 @@ async def post(
                 await exchange.wait(WATCH_AFTER)
         if exchange.status == 403 and exchange.reply and call and call.error:
             raise Forbidden(call.error, exchange.reply)
-        if not exchange.is_plain():
-            await exchange.respond(receive, send, runtime.settings.keep_alive, more)
-        elif more or exchange.status != 200 or not (shortcut and shortcut.send_reply(exchange.reply or b"")):
+        if exchange.is_sent:
+            return
+        if exchange.is_plain():
             await send_json(send, exchange.status, exchange.reply or b"", more)
+        else:
+            await exchange.respond(receive, send, runtime.settings.keep_alive, more)
     finally:
         # Earlier revisions say that a dropped connection is no cancel.
         if not exchange.finished and call and call.revision.stateless:
