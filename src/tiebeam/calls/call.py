@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import TYPE_CHECKING, Any, get_args
 
+from msgspec import Raw
 from pydantic_core import to_json
 
 from tiebeam.errors import ToolError, outcome_unknown, overloaded
@@ -51,7 +52,7 @@ class Call:
     channel: Channel
     headers: Headers | None
     revision: Revision
-    arguments: bytes
+    arguments: bytes | Raw
     arrived: float = field(default_factory=monotonic)
     entry: Entry = None  # type: ignore[assignment]
     values: dict[str, Any] = None  # type: ignore[assignment]

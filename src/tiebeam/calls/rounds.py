@@ -326,5 +326,5 @@ def _time_left(state: Round) -> float:
 
 
 def _request_digest(call: Call) -> str:
-    arguments = decode_arguments(bytes(call.params.arguments))
+    arguments = decode_arguments(call.params.arguments)
     return digest(call.caller.id, call.method, call.params.name, call.params.uri, arguments)

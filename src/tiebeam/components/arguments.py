@@ -8,13 +8,14 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, NotRequired, get_origin
 
 import msgspec
+from msgspec import Raw
 from pydantic import Field, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 from typing_extensions import TypedDict
 
 from tiebeam import schemas
-from tiebeam.components.validation import Validator
+from tiebeam.components.validation import BULK_VALUES, Validator
 from tiebeam.errors import DefinitionError, ToolError, did_you_mean, quoted
 from tiebeam.fields import present
 from tiebeam.protocol import wire
@@ -138,10 +139,12 @@ class Inputs:
             fields[p.name] = annotation if p.required else NotRequired[annotation]
         return Validator(fields, takes_any=self._function.takes_any)
 
-    def read(self, data: bytes, ignored: Collection[str]) -> tuple[dict[str, Any], bytes]:
+    def read(self, data: bytes | Raw, ignored: Collection[str]) -> tuple[dict[str, Any], bytes | Raw]:
         """The values for the function, and the JSON that they were read from after any repair."""
+        if len(data) > BULK_VALUES and not self._checker and (values := self._validator.read_flat(data)):
+            return self._implied | values, data
         try:
-            values, problems, data = self._attempt(data, strict=True)
+            values, problems, data = self._attempt(bytes(data), strict=True)
             if problems:
                 values, data = self._repair(data, problems, ignored)
         except RecursionError:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from types import GenericAlias
 from typing import Any
 
@@ -34,9 +34,6 @@ class Validator:
 
     def validate(self, data: bytes, strict: bool) -> Any:
         if len(data) > BULK_VALUES:
-            if strict and self._flat_reader:
-                with contextlib.suppress(msgspec.DecodeError, ValidationError):
-                    return self._flat_reader(data)
             try:
                 return self._hasty.validate_json(data, strict=strict, extra=self._extra)
             except ValidationError:
@@ -49,26 +46,32 @@ class Validator:
         # Or each model would keep its own validator.
         return SchemaValidator(_failing_fast(self._core), _use_prebuilt=False)
 
+    def read_flat(self, data: bytes | msgspec.Raw) -> Any:
+        """Scalars, and lists of one kind of them, in two thirds of the time. None if `validate` must decide."""
+        if self._flat:
+            parser, validator = self._flat
+            with contextlib.suppress(msgspec.DecodeError, ValidationError):
+                if len(given := parser.decode(data)) <= len(self._core["fields"]):
+                    return validator.validate_python(given, strict=True, extra=self._extra)
+        return None
+
     @functools.cached_property
-    def _flat_reader(self) -> Callable[[bytes], Any] | None:
-        """For scalars, and lists of one kind of them: msgspec reads those in half the time of Pydantic."""
+    def _flat(self) -> tuple[msgspec.json.Decoder[Any], SchemaValidator] | None:
         core = _failing_fast(self._core)
         fields = [_required_part(field["schema"]) for field in core.get("fields", {}).values()]
-        lists = [field for field in fields if field["type"] == "list" and "items_schema" in field]
-        kinds = [field["items_schema"] for field in lists]
-        others = [field for field in fields if field not in lists]
-        if not (self._extra and fields and all(map(_is_scalar, [*others, *kinds]))):
+        scalars = [field.get("items_schema", field) if field["type"] == "list" else field for field in fields]
+        if not (self._extra and fields and all(map(_is_scalar, scalars))):
             return None
-        if len(item_types := {_SCALARS.get(kind["type"], str) for kind in kinds} or {str}) > 1:
+        lists = [field for field in fields if field["type"] == "list"]
+        item_type, *others = {_SCALARS.get(field["items_schema"]["type"], str) for field in lists} or {str}
+        if others:
             return None
         for field in lists:
             if field.keys() == {"type", "items_schema", "fail_fast"} and len(field["items_schema"]) == 1:
                 field.clear()  # The parser has checked its items, and Pydantic would only copy them.
                 field |= {"type": "is-instance", "cls": list}
-        member: Any = str | int | float | bool | GenericAlias(list, item_types.pop()) | None
-        parse = msgspec.json.Decoder(dict[str, member]).decode
-        validator = SchemaValidator(core)
-        return lambda data: validator.validate_python(parse(data), strict=True, extra=self._extra)
+        member: Any = str | int | float | bool | GenericAlias(list, item_type) | None
+        return msgspec.json.Decoder(dict[str, member]), SchemaValidator(core)
 
 
 def _required_part(core: Any) -> Any:

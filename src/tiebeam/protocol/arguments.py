@@ -9,7 +9,7 @@ from tiebeam.protocol import wire
 from tiebeam.protocol.wire import Json
 
 
-def decode_arguments(data: bytes, *, exactly: bool = False) -> Json:
+def decode_arguments(data: bytes | msgspec.Raw, *, exactly: bool = False) -> Json:
     """With `exactly`, for writing them back with `encode_exactly`."""
     try:
         arguments = decode_exactly(data) if exactly else wire.decode(data)

@@ -50,7 +50,7 @@ def receive(
     params = message.params or _NO_PARAMS
     call = Call(
         runtime, data, id, method, params, params.meta or _NO_META, session, caller, channel, headers,
-        session.revision, bytes(params.arguments),
+        session.revision, params.arguments,
     )  # fmt: skip
     if log.spans:
         with log.spans.begin(call):

@@ -72,7 +72,7 @@ def begin(call: Call) -> None:
 async def _start(call: Call) -> Json:
     runtime, caller = call.runtime, call.caller
     job = Job(
-        os.urandom(16).hex(), call.entry.name, call.arguments.decode(), "null",
+        os.urandom(16).hex(), call.entry.name, str(call.arguments, "utf-8"), "null",
         caller.id, caller.scopes, to_jsonable_python(dict(caller.claims), fallback=str),
         call.revision.version, call.capabilities, call.entry.component.safe, None,
     )  # fmt: skip
