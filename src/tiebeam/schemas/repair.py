@@ -21,6 +21,8 @@ _TYPE_NAMES = {
 _ANYTHING: Json = {}
 _LONG_NUMBER = 16
 """Characters from which a number may not fit a float."""
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.000")
+"""In much of the world 1.000 is a thousand."""
 
 
 class Repairer:
@@ -34,22 +36,29 @@ class Repairer:
         # The published schema hides which optional fields take null, and there null may mean "clear this".
         self._refused_nulls = refused_nulls
         self._guess = guess
+        self._fits: dict[tuple[int, type], list[Json]] = {}
         self.has_wrong_type = False
 
+    def _fitting(self, schema: Any, value: Any) -> list[Json]:
+        """The choices that admit its type. A long list asks the same again and again."""
+        if (found := self._fits.get(key := (id(schema), type(value)))) is None:
+            found = self._fits[key] = [choice for choice in self._choices(schema) if _admits(choice, value)]
+        return found
+
     def repair(self, value: Any, schema: Any) -> Any:
-        choices = self._choices(schema)
-        fitting = [choice for choice in choices if _admits(choice, value)]
-        if not fitting:
+        if not (fitting := self._fitting(schema, value)):
             reading = _other_reading(value)
-            fitting = [choice for choice in choices if reading is not None and _admits(choice, reading)]
+            fitting = [] if reading is None else self._fitting(schema, reading)
             if not fitting and self._guess:
                 reading = str(value) if type(value) is int else None
-                reading = reading if any(_admits(choice, reading) for choice in choices) else [value]
-                fitting = [choice for choice in choices if reading and _admits(choice, reading)]
+                reading = reading if self._fitting(schema, reading) else [value]
+                fitting = self._fitting(schema, reading) if reading else []
             if not fitting:
                 self.has_wrong_type |= value is not None
                 return value
             value = reading
+        if not (self._guess or isinstance(value, (dict, list))):
+            return value
         if len(fitting) > 1 and isinstance(value, dict):
             fitting = [choice for choice in fitting if _has_tags(choice, value)]
         if len(fitting) != 1:
@@ -187,8 +196,7 @@ def _other_reading(value: Any) -> Any:
     """JSON that came inside a string, or a whole number written with a point. None if there is no such thing."""
     if isinstance(value, float):
         return int(value) if value.is_integer() and abs(value) < 2**53 else None
-    # In much of the world 1.000 is a thousand.
-    if not isinstance(value, str) or re.fullmatch(r"-?[1-9]\d{0,2}\.000", text := value.strip()):
+    if not isinstance(value, str) or _THOUSANDS.fullmatch(text := value.strip()):
         return None
     try:
         reading = decode_exactly(text.lower() if text in ("True", "False") else text)
