@@ -16,6 +16,18 @@ from tests.support.raw import encode_call, encode_request
 
 WORKSHOP = SERVERS / "workshop.py"
 MAX_HEAD = 64 * 1024
+SLOW_ROUTE = """
+import asyncio
+from starlette.responses import Response
+from tiebeam import Server
+
+server = Server("slow")
+
+@server.custom_route("/echo", methods=["POST"])
+async def echo(request):
+    await asyncio.sleep(2.5)
+    return Response(await request.body())
+"""
 
 
 @pytest.fixture
@@ -150,6 +162,13 @@ def test_the_servers_own_work_is_no_idleness(serve, dial):
         late.sendall(part)
     assert sums(until_closed(late)) == [3]
     assert behind.recv(100).startswith(b"HTTP/1.1 200")
+
+
+def test_a_route_that_is_slow_to_read_its_body_gets_all_of_it(serve, tmp_path):
+    (tmp_path / "slow.py").write_text(SLOW_ROUTE)
+    server, body = serve(tmp_path / "slow.py", "--idle-timeout", 1), random.Random(5).randbytes(3_000_000)
+    parts = (body[start : start + 30_011] for start in range(0, len(body), 30_011))
+    assert httpx2.post(f"{server.base}/echo", content=parts, timeout=30, trust_env=False).content == body
 
 
 @pytest.mark.parametrize("size", [1, 500_000])

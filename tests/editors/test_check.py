@@ -221,6 +221,16 @@ def test_http_failures(check, website, serve, monkeypatch):
     assert errors(check("--url", server.url, code=1)) == [("start", "cannot-connect")]
 
 
+def test_a_loopback_url_goes_past_the_proxy(check, website, serve, monkeypatch):
+    proxy, seen = website({})
+    server = serve(None)
+    monkeypatch.setenv("http_proxy", proxy)
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    assert check(server.url)["ok"]
+    assert seen == []
+
+
 def test_it_needs_no_extra(workspace):
     block = (
         "import sys; sys.modules.update(dict.fromkeys(['mcp', 'httpx2', 'aiohttp', 'jsonschema', 'yaml']))"
