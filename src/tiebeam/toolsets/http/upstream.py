@@ -2,6 +2,7 @@
 
 import contextlib
 import email.utils
+import functools
 import re
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -50,16 +51,18 @@ class Upstream:
         self.headers = {"user-agent": f"tiebeam/{__version__}"} | checked_headers(headers)
         self.query = dict(query or {})
         self._ever_sent = set(self.headers.items())
-        self.hide = hider(self._ever_sent, self.query)
         self.max_size = max_size
         self._connections = connections
         self._session: aiohttp.ClientSession | None = None
 
     def hide_too(self, headers: Mapping[str, str]) -> None:
         """Those of one endpoint, which any other may echo."""
-        if not self._ever_sent.issuperset(headers.items()):
-            self._ever_sent.update(headers.items())
-            self.hide = hider(self._ever_sent, self.query)
+        self._ever_sent.update(headers.items())
+
+    @functools.cached_property
+    def hide(self) -> Callable[[str], str]:
+        """Built on the first answer, when every endpoint has been declared."""
+        return hider(self._ever_sent, self.query)
 
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
