@@ -1,6 +1,7 @@
 import base64
 import dataclasses
 import datetime
+import enum
 import json
 import math
 from decimal import Decimal
@@ -262,3 +263,18 @@ async def test_exception_types_map_to_codes():
     }
     assert (read["retryable"], write["retryable"], write["code"]) == (True, False, "OUTCOME_UNKNOWN")
     assert (own["code"], own["message"]) == ("NO_KEY", "'shown'")
+
+
+@pytest.mark.parametrize("kind", [enum.Flag, enum.IntFlag])
+async def test_combined_flags_fit_their_schema(kind):
+    Access = kind("Access", {"READ": 4, "WRITE": 2})
+
+    class Grant(BaseModel):
+        access: Access
+
+    async def grant() -> Grant:
+        return Grant(access=Access.READ | Access.WRITE)
+
+    assert (await call(grant)).data == {"access": 6}
+    published = (await describe(grant))["outputSchema"]["properties"]["access"]
+    assert published == {"type": "integer", "description": "Flags: 4 (READ), 2 (WRITE)."}

@@ -6,6 +6,7 @@ import re
 import string
 from typing import TYPE_CHECKING, Any
 
+from tiebeam import schemas
 from tiebeam.calls import prompting
 from tiebeam.calls.call import Call, Handler
 from tiebeam.calls.questions import CONFIRMATION, Questions
@@ -39,12 +40,7 @@ def confirm(tool: Tool, proceed: Handler) -> Handler:
             )
 
     # A function that takes any arguments is trusted to fill in what its schema promises.
-    declared = tool.options.get("input_schema") or {}
-    promised = {
-        name: member["default"]
-        for name, member in declared.get("properties", {}).items()
-        if isinstance(member, dict) and "default" in member
-    }
+    promised = schemas.defaults((tool.options.get("input_schema") or {}).get("properties", {}))
 
     def question(call: Call) -> str:
         from pydantic_core import to_json

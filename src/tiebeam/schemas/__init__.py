@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, TypeVar
@@ -61,6 +62,17 @@ def _generator() -> Any:
         def field_title_should_be_set(self, schema: Any) -> bool:
             return False
 
+        def enum_schema(self, schema: Any) -> Json:
+            generated = super().enum_schema(schema)
+            if self.mode == "serialization" and issubclass(schema["cls"], enum.Flag):
+                # Flags can be combined, into numbers that no member has.
+                bits = ", ".join(f"{flag.value} ({flag.name})" for flag in schema["members"])
+                return {
+                    "type": "integer",
+                    "description": f"{generated.get('description', '')} Flags: {bits}.".strip(),
+                }
+            return generated
+
         def decimal_schema(self, schema: Any) -> Json:
             generated = super().decimal_schema(schema)
             for choice in generated.get("anyOf", ()):
@@ -81,8 +93,8 @@ def _generate(annotation: Any, mode: Literal["validation", "serialization"]) -> 
             advice = error.message.splitlines()[0]
         raise DefinitionError(f"{annotation!r} has no JSON form. {advice}") from None
     definitions = schema.pop("$defs", {})
-    for named in (schema, *definitions.values()):
-        if "properties" in named or "enum" in named:
+    for name, named in ((getattr(annotation, "__name__", ""), schema), *definitions.items()):
+        if "properties" in named or "enum" in named or named.get("title") == name:
             named.pop("title", None)
     recursive = [name for name in definitions if name in _reachable(name, definitions)]
 
@@ -188,6 +200,15 @@ def as_optional(node: Json) -> Json:
         others = [choice for choice in node["anyOf"] if choice != _NULL]
         return {**(others[0] if len(others) == 1 else {"anyOf": others}), **_without(node, "anyOf")}
     return node
+
+
+def defaults(properties: Mapping[str, Any]) -> Json:
+    members = properties.items()
+    return {
+        name: member["default"]
+        for name, member in members
+        if isinstance(member, Mapping) and "default" in member
+    }
 
 
 def is_nullable(node: Json) -> bool:

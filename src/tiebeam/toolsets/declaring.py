@@ -65,10 +65,6 @@ def closed_object(properties: Json, required: list[str]) -> Json:
     return {"type": "object", "properties": properties, **needed, "additionalProperties": False}
 
 
-def defaults(parameters: Parameters) -> Json:
-    return {name: schema["default"] for name, schema in parameters.items() if "default" in schema}
-
-
 def as_bytes(name: str, value: Any) -> Any:
     """An argument in base64, or a list of such."""
     if isinstance(value, list):

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, TypedDict
 
 from tiebeam import DefinitionError, Server
+from tiebeam.schemas import defaults
 from tiebeam.toolsets.declaring import (
     Count,
     Json,
     Parameters,
     blaming,
     checked_headers,
-    defaults,
     input_schema,
 )
 

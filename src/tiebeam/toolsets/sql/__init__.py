@@ -9,7 +9,8 @@ from pydantic import Field
 
 from tiebeam import Context, DefinitionError, Server, ToolError
 from tiebeam.errors import did_you_mean, quoted
-from tiebeam.toolsets.declaring import Count, Json, Parameters, as_bytes, blaming, defaults, input_schema
+from tiebeam.schemas import defaults
+from tiebeam.toolsets.declaring import Count, Json, Parameters, as_bytes, blaming, input_schema
 
 from .database import Database
 from .engine import Engine, Mode
