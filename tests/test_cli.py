@@ -1,9 +1,11 @@
 import json
+import re
 import subprocess
 
+import httpx2
 import pytest
 
-from tests.support.processes import SERVERS, TIEBEAM
+from tests.support.processes import SERVERS, TIEBEAM, value_of
 
 WORKSHOP = ["--server", SERVERS / "workshop.py"]
 
@@ -95,3 +97,37 @@ def test_serve_fails_alike_with_and_without_flags(tmp_path):
     )
     assert (plain.returncode, plain.stdout, plain.stderr) == (flagged.returncode, "", flagged.stderr)
     assert (plain.returncode, plain.stderr[:7]) == (1, "Error: ")
+
+
+def test_a_target_goes_with_or_without_the_option(stdio):
+    assert tiebeam("list", WORKSHOP[1]).stdout == tiebeam("list", *WORKSHOP).stdout != tiebeam("list").stdout
+    assert "once" in tiebeam("list", WORKSHOP[1], *WORKSHOP).stderr
+    assert value_of(stdio("--server", WORKSHOP[1]).call("add", a=1, b=2)) == 3
+    assert "Without --server" in tiebeam("call", "add", "a=1", "b=2").stderr
+
+
+def test_a_bare_run_keeps_the_commands_flags(tmp_path, serve):
+    (file := tmp_path / "bare.py").write_text("import tiebeam\nserver = tiebeam.Server('own')\nserver.run()")
+    server = serve(file, "--require-auth")
+    assert httpx2.post(server.url, json={}, trust_env=False).status_code == 401
+    for words in (["list", file], ["serve", file, "--http", "--workers", "2"], ["serve", file, "--reload"]):
+        run = tiebeam(*words)
+        assert (run.returncode, run.stderr.count("\n"), "__main__" in run.stderr) == (1, 1, True)
+
+
+@pytest.mark.parametrize("command", ["serve", "list"])
+@pytest.mark.parametrize(
+    ("code", "error"), [("import absent", "ModuleNotFoundError"), ("def (", "SyntaxError")]
+)
+def test_a_faulty_file_shows_only_its_own_frames(tmp_path, command, code, error):
+    (file := tmp_path / "faulty.py").write_text(code)
+    run = tiebeam(command, file)
+    assert (run.returncode, re.findall('File "(.*?)"', run.stderr)) == (1, [str(file)])
+    assert run.stderr.splitlines()[-1].startswith(error)
+
+
+def test_a_refusing_url_is_explained(serve):
+    assert "Authorization" in tiebeam("list", serve(None, "--require-auth").url).stderr
+    server = serve(None)
+    assert "usually /mcp" in tiebeam("list", server.base).stderr
+    assert any(line.get("message", "").startswith("Auth is off") for line in server.lines())

@@ -179,7 +179,7 @@ def test_the_schema_has_every_setting_and_option():
     kind = schema["properties"]["toolsets"]["additionalProperties"]["allOf"][0]["then"]
     assert (
         kind["properties"]["tools"]["additionalProperties"]["properties"].keys()
-        == ToolOptions.__annotations__.keys() - {"ask"}  # A function.
+        == ToolOptions.__annotations__.keys() - {"ask", "annotations"}  # A function, and a second spelling.
     )
     good = {"kind": "python", "target": "a.py", "retry": {"attempts": 2}, "timeout": "${T}"}
     assert is_valid({"port": "${PORT}", "toolsets": {"a": good}})

@@ -10,11 +10,22 @@ from typing import Annotated, Any
 
 import jsonschema
 import pytest
+from mcp_types import CallToolResult, TextContent
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, field_serializer, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from tests.support.library import call, describe, serving
-from tiebeam import Audio, EmbeddedResource, Image, ResourceLink, Server, Text, ToolError, ToolResult
+from tiebeam import (
+    Audio,
+    DefinitionError,
+    EmbeddedResource,
+    Image,
+    ResourceLink,
+    Server,
+    Text,
+    ToolError,
+    ToolResult,
+)
 from tiebeam.testing import Client
 
 
@@ -278,3 +289,19 @@ async def test_combined_flags_fit_their_schema(kind):
     assert (await call(grant)).data == {"access": 6}
     published = (await describe(grant))["outputSchema"]["properties"]["access"]
     assert published == {"type": "integer", "description": "Flags: 4 (READ), 2 (WRITE)."}
+
+
+async def test_the_official_sdks_result_types_are_refused_by_name():
+    failure = CallToolResult(content=[TextContent(type="text", text="No.")], is_error=True)
+    for value, ours in (
+        (failure, "ToolResult"),
+        (failure.content[0], "Text"),
+        (["a", *failure.content], "Text"),
+    ):
+        error = (await call(returning(value))).error
+        assert (error["code"], f"tiebeam.{ours} instead" in error["message"]) == ("INVALID_RESULT", True)
+
+    def declared() -> list[TextContent]: ...
+
+    with pytest.raises(DefinitionError, match=r"tiebeam\.Text instead"):
+        serving(declared)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 import jsonschema
 import pytest
+from mcp_types import ToolAnnotations
 from pydantic import BaseModel, Field
 
 from tests.support.library import call, describe
@@ -242,3 +243,14 @@ def test_an_authors_mistake_fails_at_registration(fn, options, advice):
     server.add_tool(fine, name="taken")
     with pytest.raises(DefinitionError, match=advice):
         server.tool(**options)(fn)
+
+
+async def test_annotations_as_other_libraries_spell_them():
+    def look() -> None: ...
+
+    wanted = await describe(look, title="Look", read_only=True, open_world=False)
+    given = {"title": "Look", "readOnlyHint": True, "openWorldHint": False}
+    for annotations in (given, ToolAnnotations(**given)):
+        assert await describe(look, annotations=annotations) == wanted
+    with pytest.raises(DefinitionError, match="Did you mean 'readOnlyHint'"):
+        await describe(look, annotations={"readOnly": True})

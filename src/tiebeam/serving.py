@@ -11,7 +11,7 @@ from collections.abc import Coroutine, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from tiebeam import settings as _settings
-from tiebeam import targets
+from tiebeam import sources, targets
 from tiebeam.errors import DefinitionError
 from tiebeam.runtime import Runtime
 from tiebeam.server import Server
@@ -21,13 +21,18 @@ from tiebeam.transports import stdio
 if TYPE_CHECKING:
     import socket
 
+_commands: dict[str | None, Mapping[str, Any]] = {}
+"""The flags of `tiebeam serve`, while it loads its target."""
+
 
 def serve_target(target: str | None, flags: Mapping[str, Any]) -> NoReturn:
     """What `tiebeam serve` does."""
     if not _settings.resolve(_settings.from_environment(), flags).http:
         # Before the author's module can print. If the target turns out to want HTTP, nothing is lost.
         stdio.claim_streams()
+    _commands[target] = flags
     server = targets.load(target)
+    _commands.clear()
     _serve(server, _resolve(flags, server), target, flags)
 
 
@@ -37,7 +42,12 @@ def _resolve(flags: Mapping[str, Any], server: Server) -> Settings:
 
 def serve(server: Server, keywords: Mapping[str, Any]) -> NoReturn:
     """What `server.run()` does."""
-    settings = _settings.resolve(server.settings, keywords, _settings.from_environment())
+    flags = _commands.pop(sources.loading[-1], None) if sources.loading else {}
+    settings = _settings.resolve(server.settings, keywords, _settings.from_environment(), flags or {})
+    if sources.loading and (flags is None or settings.reload or settings.workers > 1):
+        raise DefinitionError(
+            f'{sources.loading[-1]} calls run() as it is loaded. Put that under if __name__ == "__main__":'
+        )
     main = sys.modules["__main__"]
     name = next((name for name, value in vars(main).items() if value is server), None)
     if settings.reload:

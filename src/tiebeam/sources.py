@@ -15,6 +15,8 @@ files: set[str] = set()
 """What targets were read from, for --reload to watch."""
 folders: set[str] = set()
 """Where the Python targets' own modules are."""
+loading: list[str] = []
+"""The targets whose code is running now, the innermost last."""
 
 
 def split(target: str) -> tuple[str, str | None]:
@@ -44,6 +46,26 @@ def is_file(target: str) -> bool:
 
 def load_python(target: str, folder: str) -> Server:
     """Paths start at `folder`, where modules are looked for too."""
+    loading.append(target)
+    try:
+        return _find_server(target, folder)
+    finally:
+        loading.pop()
+
+
+def authors_traceback(error: BaseException) -> str | None:
+    """For a failure while a target was loaded, the part of its traceback that is not ours."""
+    import traceback
+
+    report = traceback.TracebackException.from_exception(error)
+    ours = [index for index, frame in enumerate(report.stack) if frame.filename == __file__]
+    if not ours:
+        return None
+    report.stack[:] = [frame for frame in report.stack[ours[-1] + 1 :] if "<frozen " not in frame.filename]
+    return "".join(report.format()).rstrip()
+
+
+def _find_server(target: str, folder: str) -> Server:
     source, name = split(target)
     if is_file(source):
         module = _import_file(os.path.realpath(os.path.join(folder, os.path.expanduser(source))))

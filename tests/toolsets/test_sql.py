@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import json
 import random
 import sqlite3
@@ -409,3 +410,32 @@ async def test_full_text_search_works_read_only(tmp_path):
         )
     async with Client(sql.create_server("sqlite:///a.db", query=True, folder=tmp_path)) as client:
         assert (await query(client, "SELECT body FROM notes('fox')")).data["rows"] == [{"body": "red fox"}]
+
+
+async def test_sqlite_takes_no_misspelt_name_for_a_string(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "shop.db")) as admin:
+        admin.executescript(
+            """CREATE TABLE orders (status, "a""b`c"); INSERT INTO orders VALUES ('open', 1)"""
+        )
+    right = {
+        """SELECT count("status") FROM "orders" WHERE "status" = 'open'""": {'count("status")': 1},
+        """SELECT "a""b`c" AS n -- "x\n/* "y" */ FROM orders""": {"n": 1},
+        """SELECT 'it''s "so"' AS ["z"] FROM orders""": {'"z"': 'it\'s "so"'},
+    }
+    wrong = [
+        'SELECT "stauts" FROM orders',
+        'WITH o AS (SELECT * FROM orders WHERE "stauts" = 1) SELECT 1 FROM o',
+    ]
+    async with Client(sql.create_server(f"sqlite:///{tmp_path}/shop.db", query=True)) as client:
+        for statement, row in right.items():
+            assert (await client.call_tool("query", {"sql": statement})).data["rows"] == [row]
+        for statement in wrong:
+            error = (await client.call_tool("query", {"sql": statement})).error
+            assert (error["code"], error["message"]) == ("SQL_ERROR", "no such column: stauts")
+
+
+async def test_a_file_that_is_no_database_stops_the_start(tmp_path):
+    (tmp_path / "shop.db").write_text("id,status\n" * 100)
+    with pytest.raises(DefinitionError, match="file is not a database"):
+        async with Client(sql.create_server(f"sqlite:///{tmp_path}/shop.db", query=True)):
+            pass

@@ -80,6 +80,9 @@ class Gate:
             return
         if not self._runtime.settings.no_auth:
             await self._look_for_tokens()
+            if self.is_required is False:
+                message = "Auth is off, since the state holds no tokens. require_auth keeps it on."
+                self._runtime.log.event("info", message)
             return
         with contextlib.suppress(StateUnavailable):
             if await self._tokens.are_in_use():

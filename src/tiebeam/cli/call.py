@@ -59,6 +59,8 @@ async def _call(
         schema = next(
             (tool["inputSchema"] for tool in await client.list_tools() if tool["name"] == name), None
         )
+        if schema is None and target is None:
+            click.echo("Without --server, this is the calculator.", err=True)
         arguments = _arguments(words, schema) if schema else {}
         return await client.call_tool(name, arguments, on_progress=display.update)
 

@@ -4,7 +4,7 @@ from typing import TextIO
 
 import click
 
-from tiebeam.cli.options import server_option
+from tiebeam.cli.options import either, server_option
 from tiebeam.cli.terminal import connect, header_option, own_stdout, plain
 from tiebeam.protocol.wire import Json
 
@@ -17,13 +17,14 @@ _HEADINGS = {
 
 
 @click.command("list")
+@click.argument("named", metavar="[TARGET]", required=False)
 @server_option
 @header_option
 @click.option("--json", "as_json", is_flag=True, help="Print the lists as a client gets them.")
-def command(target: str | None, headers: dict[str, str], as_json: bool) -> None:
+def command(named: str | None, target: str | None, headers: dict[str, str], as_json: bool) -> None:
     """Show a server's tools, resources and prompts."""
     with own_stdout() as out:
-        lists = asyncio.run(_fetch(target, headers))
+        lists = asyncio.run(_fetch(either(named, target), headers))
         if as_json:
             click.echo(json.dumps(lists, indent=2), out)
         else:

@@ -17,6 +17,13 @@ server_option = click.option(
 )
 
 
+def either(argument: str | None, option: str | None) -> str | None:
+    """The target of a command that takes it with or without --server."""
+    if argument and option:
+        raise click.UsageError("Give the target once, with or without --server.")
+    return argument or option
+
+
 def setting_options(*only: str) -> Callable[[F], F]:
     """A flag for each of these settings, or for all. Pass what the command gets through `given`."""
 

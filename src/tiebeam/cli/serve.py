@@ -2,17 +2,18 @@ from typing import Any
 
 import click
 
-from tiebeam.cli.options import given, setting_options
+from tiebeam.cli.options import either, given, server_option, setting_options
 from tiebeam.serving import serve_target
 
 
 @click.command("serve")
-@click.argument("target", required=False)
+@click.argument("named", metavar="[TARGET]", required=False)
+@server_option
 @setting_options()
-def command(target: str | None, **flags: Any) -> None:
+def command(named: str | None, target: str | None, **flags: Any) -> None:
     """Serve TARGET over stdio, or over HTTP with --http.
 
     TARGET is file.py[:name], module:name or a .toml file. With none, it serves the calculator.
     Each option can also be set as a TIEBEAM_* variable.
     """
-    serve_target(target, given(flags))
+    serve_target(either(named, target), given(flags))

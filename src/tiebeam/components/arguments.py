@@ -76,7 +76,8 @@ class Parameter:
         try:
             self.schema = self._schema()
         except DefinitionError as error:
-            raise DefinitionError(f"The type of {name!r} is unusable: {error}") from None
+            cause = str(error).replace(f"<class '{__name__}.Holder'>", "It")
+            raise DefinitionError(f"The type of {name!r} is unusable: {cause}") from None
         self.implied_none = self.required and schemas.is_nullable(self.schema)
         if self.implied_none:
             self.required, self.default = False, None

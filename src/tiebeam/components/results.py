@@ -23,11 +23,28 @@ from tiebeam.protocol.wire import Json
 from tiebeam.schemas import Path
 from tiebeam.schemas.checker import Checker
 
+_COUNTERPARTS = {
+    "CallToolResult": "ToolResult", "TextContent": "Text", "ImageContent": "Image", "AudioContent": "Audio",
+    **{name: name for name in ("ToolResult", "Image", "Audio", "ResourceLink", "EmbeddedResource")},
+}  # fmt: skip
+
+
+def _refuse_foreign(kind: type) -> None:
+    """Written out as plain data, another library's result would lose its images, and pass an error as a success."""
+    if kind.__name__ in _COUNTERPARTS and kind.__module__.partition(".")[0] in (
+        "mcp",
+        "mcp_types",
+        "fastmcp",
+    ):
+        ours = _COUNTERPARTS[kind.__name__]
+        raise DefinitionError(f"{kind.__name__} is another library's type. Return tiebeam.{ours} instead.")
+
 
 def _holds_content(annotation: Any) -> bool:
     """Whether the annotation is content, or a list or union with some."""
     origin = typing.get_origin(annotation)
     if origin is None:
+        _refuse_foreign(annotation if isinstance(annotation, type) else object)
         return isinstance(annotation, type) and issubclass(annotation, Block | ToolResult | bytes)
     members = typing.get_args(annotation)
     if origin is typing.Annotated:
@@ -63,6 +80,9 @@ class Results:
         try:
             if isinstance(value, ToolResult):
                 return self._spelled_out(value)
+            if type(value) not in (int, str, dict):
+                for kind in set(map(type, value)) if isinstance(value, (list, tuple)) else [type(value)]:
+                    _refuse_foreign(kind)
             if not self._is_typed and self.schema is None and (blocks := self._as_blocks(value)) is not None:
                 return {"content": blocks}
             text, structured = self._serialise(value)

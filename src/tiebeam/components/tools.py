@@ -11,17 +11,21 @@ from tiebeam.calls.asking import Asker
 from tiebeam.calls.call import Call
 from tiebeam.calls.healing import CircuitBreaker, Retry
 from tiebeam.components import streaming
-from tiebeam.components.arguments import Inputs
+from tiebeam.components.arguments import Inputs, to_camel
 from tiebeam.components.base import CommonOptions, Component, check_name
 from tiebeam.components.function import Function
 from tiebeam.components.results import Results
-from tiebeam.errors import DefinitionError, ToolError
+from tiebeam.errors import DefinitionError, ToolError, did_you_mean
 from tiebeam.fields import present
 from tiebeam.protocol import wire
 from tiebeam.protocol.arguments import decode_arguments, encode_exactly
 from tiebeam.protocol.headers import mirrored_arguments
 from tiebeam.protocol.wire import Json
 
+_ANNOTATIONS = {
+    "title": "title", "readOnlyHint": "read_only", "destructiveHint": "destructive",
+    "idempotentHint": "idempotent", "openWorldHint": "open_world",
+}  # fmt: skip
 _KEY_SCHEMA = {"type": "string", "minLength": 16, "maxLength": 256, "description": idempotency.DESCRIPTION}
 
 
@@ -41,6 +45,7 @@ class ToolOptions(CommonOptions, total=False):
     concurrency: int | None
     task: bool | Literal["required"] | None
     ask: Callable[..., Any] | None
+    annotations: object
 
 
 class Tool(Component):
@@ -48,6 +53,8 @@ class Tool(Component):
     known_options = ToolOptions
 
     def __init__(self, fn: Callable[..., Any], options: Mapping[str, Any], camel_case: bool) -> None:
+        if "annotations" in options:
+            options = _with_annotations(**options)
         super().__init__(fn, options, camel_case)
         self.key = check_name(self.name)
         self.safe = bool(options.get("read_only") or options.get("idempotent"))
@@ -130,6 +137,19 @@ class Tool(Component):
             **super().describe(key),
             **present(inputSchema=inputs, outputSchema=outputs, annotations=hints or None),
         }
+
+
+def _with_annotations(annotations: Any, **options: Any) -> dict[str, Any]:
+    """The official SDK's and FastMCP's spelling of five options, as a mapping or as their model."""
+    try:
+        given = present(**dict(annotations or {}))
+    except (TypeError, ValueError):
+        raise DefinitionError('annotations must be a mapping, such as {"readOnlyHint": True}.') from None
+    for name, value in given.items():
+        if not (option := _ANNOTATIONS.get(to_camel(name))):
+            raise DefinitionError(f"There is no annotation {name!r}.{did_you_mean(name, _ANNOTATIONS)}")
+        options.setdefault(option, value)
+    return options
 
 
 def _with_property(schema: Json, name: str, member: Json) -> Json:

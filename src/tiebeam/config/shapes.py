@@ -77,7 +77,7 @@ def _form(hint: Any) -> Any:
         return Annotated[hint, BeforeValidator(_refuse_boolean)]
     if origin is Literal or hint in (Any, str, bool, Path, dict, list):
         return hint
-    if origin is not None or hint is type(None):
+    if origin is not None or hint in (type(None), object):
         return None
     shape = table(fields(hint))
     return shape if is_typeddict(hint) else Annotated[shape, AfterValidator(lambda values: hint(**values))]
@@ -97,6 +97,8 @@ def table(members: Fields, others: Mapping[str, Any] | None = None) -> Any:
         for key in values if isinstance(values, dict) else ():
             if key not in members:
                 advice = did_you_mean(key, known) or f" The keys here are {', '.join(known)}."
+                if key in Settings.__struct_fields__:
+                    advice = f" If it is the server's setting, move it above the first [table].{advice}"
                 raise PydanticCustomError(
                     "unknown_key", "Unknown key.{advice}", {"key": key, "advice": advice}
                 )

@@ -27,6 +27,10 @@ CONNECT_TIMEOUT = 120
 WAIT_FOR_RESTART = 10
 RELISTEN_AFTER = 2
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 30
+_ADVICE = {
+    401: " It needs a valid token, in a header such as 'Authorization: Bearer ...'.",
+    404: " Check the URL's path, which is usually /mcp.",
+}
 Transport = Callable[[], AbstractAsyncContextManager[Any]]
 _statuses = contextvars.ContextVar[deque[int]]("statuses")
 _LIST_CHANGES = (
@@ -177,7 +181,7 @@ class Connection:
         if isinstance(error, TimeoutError):
             return f"It did not answer within {CONNECT_TIMEOUT} s."
         if status >= 300:
-            return f"It answered with HTTP status {status}."
+            return f"It answered with HTTP status {status}.{_ADVICE.get(status, '')}"
         # Other errors may quote the URL.
         return (
             f"{brief(error.message, 300).rstrip('.')}."

@@ -48,7 +48,7 @@ class Database:
     async def open(self, name: str, mode: Mode) -> AsyncIterator[None]:
         """Check the URL and the account, and watch the statements for as long as the server runs."""
         try:
-            await asyncio.to_thread(lambda: self._connect(mode).close())
+            await asyncio.to_thread(self._try_out, mode)
         except self._engine.errors as error:
             raise DefinitionError(
                 f"Cannot open the database {name}: {brief(self._engine.diagnose(error)[1])}"
@@ -66,6 +66,10 @@ class Database:
             for idle in self._idle.values():
                 while idle:
                     self._close(idle.pop())
+
+    def _try_out(self, mode: Mode) -> None:
+        with contextlib.closing(self._connect(mode)) as connection:
+            self._engine.try_out(connection)
 
     async def _watch(self) -> None:
         while True:

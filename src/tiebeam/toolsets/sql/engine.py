@@ -42,6 +42,9 @@ class Engine:
     def connect(self, mode: Mode, time_limit: float) -> Any:
         raise NotImplementedError
 
+    def try_out(self, connection: Any) -> None:
+        """Fail if the database is of no use, although it could be connected to."""
+
     def begin(self, connection: Any, mode: Mode, time_limit: float) -> None:
         raise NotImplementedError
 

@@ -1,10 +1,13 @@
 """SQLite. Opening it read-only still allows ATTACH and VACUUM INTO, so an authorizer decides as well."""
 
+import re
 import sqlite3
+from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Any
 
-from tiebeam import DefinitionError
+from tiebeam import DefinitionError, ToolError
+from tiebeam.toolsets.declaring import brief
 
 from .engine import Engine, Fault, Mode, first_word
 
@@ -15,6 +18,9 @@ _READING_PRAGMAS = {
     "table_info", "table_xinfo", "table_list", "index_list", "index_info", "index_xinfo", "foreign_key_list",
     "data_version",
 }  # fmt: skip
+_TOKEN = re.compile(
+    r"""'[^']*'?|`[^`]*`?|\[[^\]]*\]?|--[^\n]*|/\*.*?(?:\*/|\Z)|((?:"[^"]*+")++)""", re.DOTALL
+)
 _FAULTS: dict[int, Fault] = {
     sqlite3.SQLITE_AUTH: "READ_ONLY",
     sqlite3.SQLITE_READONLY: "READ_ONLY",
@@ -25,6 +31,21 @@ _FAULTS: dict[int, Fault] = {
     sqlite3.SQLITE_CANTOPEN: "busy",
     sqlite3.SQLITE_IOERR: "lost",
 }
+
+
+def _check_quoted_names(cursor: sqlite3.Cursor, text: str) -> None:
+    """SQLite takes a misspelt "name" for a string, which gives a plausible wrong answer. Not so a `name`."""
+
+    def in_backticks(token: re.Match[str]) -> str:
+        name = token[0][1:-1].replace('""', '"').replace("`", "``")
+        return f"`{name}`" if token[1] else token[0]
+
+    try:
+        cursor.execute(f"EXPLAIN {_TOKEN.sub(in_backticks, text)}")
+    except sqlite3.Error as error:  # Any other shows when the statement itself runs.
+        if str(error).startswith("no such column"):
+            hint = "Double quotes are for names. Put text in single quotes."
+            raise ToolError(brief(error), code="SQL_ERROR", hint=hint) from None
 
 
 def _authorize(action: int, subject: str | None, *_: object) -> int:
@@ -70,9 +91,21 @@ class Sqlite(Engine):
             connection.set_authorizer(_authorize)
         return connection
 
+    def try_out(self, connection: Any) -> None:
+        try:
+            connection.execute("SELECT 1 FROM sqlite_master LIMIT 1").close()  # Connecting reads nothing.
+        except sqlite3.Error as error:
+            if self.diagnose(error)[0] == "SQL_ERROR":  # As opposed to a lock, which will pass.
+                raise
+
     def begin(self, connection: Any, mode: Mode, time_limit: float) -> None:
         if mode == "write":
             connection.execute("BEGIN IMMEDIATE")
+
+    def run(self, cursor: Any, text: str, values: Sequence[Any] | None, mode: Mode) -> Generator[Any]:
+        if mode == "free" and '"' in text and first_word(text) in ("SELECT", "WITH", "VALUES"):
+            _check_quoted_names(cursor, text)
+        return super().run(cursor, text, values, mode)
 
     def affected(self, cursor: Any, text: str) -> int:
         if first_word(text) == "WITH":  # The driver counts only for a statement that starts with its verb.
