@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import pytest
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from tests.support.library import call, serving
+from tests.support.library import call, describe, serving
 from tiebeam import Server
 from tiebeam.testing import Client, ProtocolError
 
@@ -132,7 +132,27 @@ async def test_repairing_one_argument_leaves_the_others_alone():
 
     given = {"ids": "[1,2]", "n": "5", "note": '{"a":1}', "tags": "a,b", "limit": None, "missing": None}
     assert (await call(tool, given)).data == [[1, 2], 5, '{"a":1}', ["a", "b"], 10, None]
-    assert (await call(tool, {"ids": [], "n": 1, "tags": []})).data == [[], 1, None, [], 10, "x"]
+    assert (await call(tool, {"ids": [], "n": 1, "tags": [], "note": None})).data == [
+        [],
+        1,
+        None,
+        [],
+        10,
+        "x",
+    ]
+
+
+async def test_a_forgotten_argument_is_not_taken_for_null():
+    def set_cell(value: str | None) -> bool:
+        return value is None
+
+    assert (await call(set_cell, {})).error["message"] == "value: Field required."
+    assert (await call(set_cell, {"value": None})).data is True
+    schema = (await describe(set_cell))["inputSchema"]
+    assert (schema["required"], {"type": "null"} in schema["properties"]["value"]["anyOf"]) == (
+        ["value"],
+        True,
+    )
 
 
 def search(

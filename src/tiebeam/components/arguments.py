@@ -78,9 +78,6 @@ class Parameter:
         except DefinitionError as error:
             cause = str(error).replace(f"<class '{__name__}.Holder'>", "It")
             raise DefinitionError(f"The type of {name!r} is unusable: {cause}") from None
-        self.implied_none = self.required and schemas.is_nullable(self.schema)
-        if self.implied_none:
-            self.required, self.default = False, None
 
     def _schema(self) -> Json:
         if self.field is None:
@@ -116,7 +113,6 @@ class Inputs:
             for name, (annotation, default) in function.parameters.items()
         ]
         self.defaults = {p.name: p.default for p in self.parameters if p.default is not _NONE}
-        self._implied = {p.name: None for p in self.parameters if p.implied_none}
         self.undescribed = self._given or self._build({})
         """The schema without the docstring's descriptions, which only a listing needs."""
         self.python_names = function.parameters.keys() | (self._given or {}).get("properties", {}).keys()
@@ -143,14 +139,14 @@ class Inputs:
     def read(self, data: bytes | Raw, ignored: Collection[str]) -> tuple[dict[str, Any], bytes | Raw]:
         """The values for the function, and the JSON that they were read from after any repair."""
         if len(data) > BULK_VALUES and not self._checker and (values := self._validator.read_flat(data)):
-            return self._implied | values, data
+            return values, data
         try:
             values, problems, data = self._attempt(bytes(data), strict=True)
             if problems:
                 values, data = self._repair(data, problems, ignored)
         except RecursionError:
             raise too_deep() from None
-        return ({**self._implied, **values} if self._implied else values), data
+        return values, data
 
     def _repair(self, data: bytes, problems: list[Problem], ignored: Collection[str]) -> tuple[Json, bytes]:
         given = decode_arguments(data, exactly=True)

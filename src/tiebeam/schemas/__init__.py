@@ -211,10 +211,6 @@ def defaults(properties: Mapping[str, Any]) -> Json:
     }
 
 
-def is_nullable(node: Json) -> bool:
-    return _NULL in node.get("anyOf", ())
-
-
 def object_of(properties: Mapping[str, Json], required: Iterable[str]) -> Json:
     """An object schema. Recursive definitions move to its root, where references point."""
     schema: Json = {
