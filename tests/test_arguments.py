@@ -300,6 +300,7 @@ async def test_arguments_beside_a_long_text_are_read_as_beside_a_short_one():
         list[Literal["a", "1"]],
         list[Annotated[float, Field(ge=0)]],
         Annotated[list[int], Field(max_length=1)],
+        list[Annotated[str, Field(json_schema_extra={"format": "date"})]],
     ],
     ids=str,
 )

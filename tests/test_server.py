@@ -315,3 +315,23 @@ def test_a_rename_in_a_mount_replaces_no_other_tool():
     inner.add_tool(lambda: "dropped", name="drop")
     with pytest.raises(DefinitionError, match="'tool' is already one of the tools"):
         Server("outer").mount(inner, options={"drop": {"name": "tool"}})
+
+
+async def test_work_that_middleware_leaves_running_keeps_its_arguments():
+    seen, running = [], []
+
+    async def purge(folder: str = "/") -> None:
+        seen.append(folder)
+
+    server = serving(purge, idempotency_key=True)
+
+    @server.middleware
+    async def in_the_background(ctx, call_next):
+        running.append(asyncio.create_task(call_next()))
+        await asyncio.sleep(0)
+        return {"content": []}
+
+    async with Client(server) as client:
+        await client.call_tool("tool", {"folder": "old", "idempotencyKey": "k" * 16})
+        await running[0]
+    assert seen == ["old"]

@@ -1,9 +1,12 @@
-"""Sparing the garbage collector searches that would find nothing."""
+"""Timing the garbage collector, which counts objects and knows nothing of their size or lifetime."""
 
 import gc
 import importlib
 from collections.abc import Callable
 from types import ModuleType
+from weakref import WeakKeyDictionary
+
+_MAX_LEFTOVERS = 32 * 1024 * 1024
 
 
 def import_for_good(name: str) -> ModuleType:
@@ -25,3 +28,16 @@ def make_allowance(objects: int) -> Callable[[], None]:
     if threshold := gc.get_threshold()[0]:  # Zero turns the collector off.
         gc.set_threshold(threshold + objects)
     return take_back
+
+
+class Leftovers:
+    """Large things that should be gone. Any frame that keeps an exception holds its call in a cycle."""
+
+    def __init__(self) -> None:
+        self._sizes: WeakKeyDictionary[object, int] = WeakKeyDictionary()
+
+    def expect_end_of(self, holder: object, size: int) -> None:
+        if sum(self._sizes.values()) > _MAX_LEFTOVERS:
+            self._sizes.clear()  # What survives is in use, and must not set off the next search.
+            gc.collect()
+        self._sizes[holder] = size

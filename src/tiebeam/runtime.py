@@ -12,6 +12,7 @@ from tiebeam.calls.deadlines import Deadlines
 from tiebeam.calls.rounds import Rounds
 from tiebeam.calls.slots import Slots, Threads
 from tiebeam.calls.switchboard import Switchboard
+from tiebeam.collector import Leftovers
 from tiebeam.components.resources import ResourceCache
 from tiebeam.lifespans import Lifespans
 from tiebeam.notices import Notices
@@ -40,6 +41,7 @@ class Runtime:
         self.deadlines = Deadlines(self.calls, self.loop)
         self.slots = Slots(settings.max_calls)
         self.threads = Threads(settings.max_threads, self.loop)
+        self.leftovers = Leftovers()
         self.spent_rates: dict[str, float] = {}
         self.resource_cache = ResourceCache()
         self.lifespans = Lifespans(self)

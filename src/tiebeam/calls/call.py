@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import TYPE_CHECKING, Any, get_args
@@ -34,10 +34,11 @@ if TYPE_CHECKING:
 
 Handler = Callable[["Call"], Awaitable[Json]]
 _SEVERITY = {level: rank for rank, level in enumerate(get_args(LogLevel))}
+_LARGE = 64 * 1024
 _CANCELLED = (asyncio.CancelledError, concurrent.futures.CancelledError)
 
 
-@dataclass(slots=True, eq=False, repr=False)
+@dataclass(slots=True, weakref_slot=True, eq=False, repr=False)
 class Call:
     """The transport gives the fields without a default, and the steps fill in the rest."""
 
@@ -106,6 +107,11 @@ class Call:
         self.deadline = self.arrived + self.timeout
         self.start(handler)
 
+    def outweighs(self, others: Iterable[Call]) -> bool:
+        """Whether it is large, and those that it would wait with already hold their share of bytes."""
+        room = 16 * self.runtime.settings.max_message_size
+        return len(self.data) > _LARGE and sum(len(call.data) for call in others) > room
+
     def start(self, handler: Handler) -> None:
         self.runtime.calls.add(self)
         self.task = self.runtime.loop.create_task(self._run(handler))
@@ -127,7 +133,7 @@ class Call:
             self.shields += 1
             # Most of these point back here, which would keep large messages until the collector came.
             self.task = self.progress = self.questions = self.checkpoints = self.on_postponed = None
-            self.on_stop, self.values = (), {}
+            self.on_stop = ()  # The values stay: middleware may have left the rest of the chain running.
             runtime.slots.release(self)
             runtime.calls.discard(self)
 
@@ -215,6 +221,8 @@ class Call:
         if self.questions:
             self.questions.close()
         self.channel.finish(reply, status)
+        if (size := len(self.data) + len(reply or b"")) > _LARGE:
+            self.runtime.leftovers.expect_end_of(self, size)
         if not self.relayed:
             self.runtime.log.request(self)
 

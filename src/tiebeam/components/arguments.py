@@ -138,7 +138,8 @@ class Inputs:
 
     def read(self, data: bytes | Raw, ignored: Collection[str]) -> tuple[dict[str, Any], bytes | Raw]:
         """The values for the function, and the JSON that they were read from after any repair."""
-        if len(data) > BULK_VALUES and not self._checker and (values := self._validator.read_flat(data)):
+        may_be_flat = len(data) > BULK_VALUES and not (self._checker or self._needs_screening)
+        if may_be_flat and (values := self._validator.read_flat(data)):
             return values, data
         try:
             values, problems, data = self._attempt(bytes(data), strict=True)

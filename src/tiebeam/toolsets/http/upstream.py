@@ -175,6 +175,9 @@ async def _send_once(
 
 
 def _broken(error: Exception, repeatable: bool) -> ToolError:
+    cause: BaseException | None = error
+    while cause:  # aiohttp keeps its errors, and their frames hold the request.
+        cause.__traceback__, cause = None, cause.__context__
     # The error's own text holds the URL, which may hold a secret.
     is_unsent = isinstance(error, _NOT_SENT)
     what = "cannot be reached" if is_unsent else "gave no complete answer"
