@@ -11,6 +11,7 @@ from tests.support.library import call, serving
 from tests.support.processes import (
     MODERN,
     SERVERS,
+    HttpClient,
     error_of,
     eventually,
     hello,
@@ -82,6 +83,12 @@ def test_a_large_message_is_freed_however_its_call_ends(piped, name, how):
     assert min(resident[-3:]) - max(resident[:3]) < 16
 
 
+def test_large_calls_that_end_in_a_cycle_do_not_pile_up(piped):
+    for _ in range(60):
+        assert value_of(piped.call("keep_error", value="x" * 4 * MIB)) == "LookupError()"
+        assert resident_mib(piped.process.pid) < 200
+
+
 def test_a_line_longer_than_the_cap_is_skipped(piped):
     for _ in range(CAP // MIB + 1):
         piped.send(b"x" * MIB)
@@ -136,6 +143,60 @@ def test_batch_size(stdio):
     assert sorted(reply["id"] for reply in server.receive()) == list(range(100))
     server.send([message("ping", id=id) for id in range(101)])
     assert "at most 100" in server.receive()["error"]["message"]
+
+
+def test_a_batch_shares_one_result_size(stdio):
+    server = stdio(BOUNDED, "--max-result-size", MIB)
+    server.request("initialize", hello("2025-03-26"))
+    server.send([calling("give", id, size=400_000) for id in (1, 2, 3)] + [message("ping", id=4)])
+    replies = {reply["id"]: reply.get("error", {}).get("data", {}).get("code") for reply in server.receive()}
+    assert replies == {1: None, 2: None, 3: "RESULT_TOO_LARGE", 4: None}
+
+
+def test_size_of_what_waits_for_answers(stdio):
+    server = stdio(BOUNDED, "--max-message-size", MIB)
+    server.request("initialize", hello())
+    for id in range(1, 17 + 1):
+        server.send(calling("ask_about", id, value="x" * 10**6))
+        assert server.receive()["method"] == "elicitation/create"
+    assert error_of(server.call("ask_about", value="x" * 10**6))["code"] == "OVERLOADED"
+    server.send(calling("ask_about", 18, value="Small ones still fit."))
+    assert server.receive()["method"] == "elicitation/create"
+
+
+def test_size_of_open_subscriptions(stdio):
+    server, params = (
+        stdio(BOUNDED, "--max-message-size", MIB),
+        {"notifications": {}, "_meta": {"x": "x" * 10**6}},
+    )
+    for id in range(17):
+        server.send(message("subscriptions/listen", params, id=id, era=MODERN))
+        assert server.receive()["method"].endswith("acknowledged")
+    assert server.request("subscriptions/listen", params, era=MODERN)["error"]["data"]["code"] == "OVERLOADED"
+
+
+def test_size_of_an_old_streams_handshake(serve):
+    server = serve(BOUNDED)
+    with httpx2.Client(base_url=server.base, trust_env=False) as http, http.stream("GET", "/sse") as stream:
+        data = (line[6:] for line in stream.iter_lines() if line.startswith("data: "))
+        path = next(data)
+        http.post(path, json=message("initialize", hello("2024-11-05", {"roots": {}, "x": "x" * MIB})))
+        assert "result" in json.loads(next(data))
+        http.post(path, json=message("tools/call", {"name": "capabilities"}))
+        assert json.loads(json.loads(next(data))["result"]["content"][0]["text"]) == ["roots"]
+
+
+def test_chunks_wait_for_the_reader_after_a_question_too(serve):
+    client = HttpClient(serve(BOUNDED).url, MODERN)
+    params = {
+        "name": "ask_then_stream",
+        "arguments": {"count": 10, "size": 2 * MIB},
+        "_meta": {"progressToken": 1},
+    }
+    asked = client.request("tools/call", params)["result"]
+    params |= {"requestState": asked["requestState"], "inputResponses": {"question-1": {"action": "accept"}}}
+    with client.stream("tools/call", params) as response:
+        assert response.read().count(b"notifications/progress") == 10
 
 
 def test_calls_in_flight(piped):

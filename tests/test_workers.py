@@ -289,3 +289,17 @@ def test_without_its_state_it_fails_closed_and_serves_the_rest(serve, tmp_path):
     assert (error["code"], error["retryable"], ledger.exists()) == ("UNAVAILABLE", True, False)
     (tmp_path / "file").unlink()
     assert value_of(client.call("pay", path=str(ledger), idempotencyKey="k" * 16)) == "paid"
+
+
+def test_size_of_what_waits_for_other_workers(serve, tmp_path):
+    client = HttpClient(serve(WORKSHOP, "--state", tmp_path / "own.db").url, HANDSHAKE)
+    client.request("ping")
+
+    def cancel(_):
+        return client.post(
+            method="notifications/cancelled", params={"requestId": "x" * 12 * 2**20}
+        ).status_code
+
+    with contextlib.closing(sqlite3.connect(tmp_path / "own.db")) as rival, ThreadPoolExecutor(8) as pool:
+        rival.execute("BEGIN IMMEDIATE")
+        assert sorted(pool.map(cancel, range(8))) == [202] * 6 + [503] * 2

@@ -62,15 +62,22 @@ class Sessions:
         self._cluster.on("session", self._take_change)
         self._cluster.on("rejoined", self._verified.clear)
 
-    async def issue(self, session: Session, caller: Caller) -> str:
+    def trim(self, session: Session) -> None:
+        """Keep only as much of the handshake as an id can carry."""
         capabilities, client = session.capabilities, session.client or ClientInfo()
         if len(wire.encode(capabilities)) > _MAX_CAPABILITIES:
             can_ask = session.revision.can_ask
             capabilities = {name: {} for name in ("roots", "sampling") if can_ask(capabilities, name, None)}
             if modes := [m for m in ("form", "url") if can_ask(session.capabilities, "elicitation", m)]:
                 capabilities["elicitation"] = {mode: {} for mode in modes}
-        expires = time.time() + self._runtime.settings.session_lifetime
         names = [(text or "")[:64] for text in (client.name, client.version)]
+        session.agree(session.revision, capabilities, ClientInfo(*names))
+
+    async def issue(self, session: Session, caller: Caller) -> str:
+        self.trim(session)
+        capabilities, client = session.capabilities, session.client or ClientInfo()
+        expires = time.time() + self._runtime.settings.session_lifetime
+        names = [client.name, client.version]
         record = [
             os.urandom(16).hex(),
             digest(caller.id),

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from collections.abc import AsyncIterator
 from typing import Any
 
 from pydantic import BaseModel
@@ -88,3 +89,33 @@ async def open_gate() -> int:
 async def ask(ctx: Context) -> None:
     """Wait for an answer."""
     await ctx.elicit("Ready?")
+
+
+@server.tool
+async def ask_about(value: str, ctx: Context) -> None:
+    """Wait for an answer, with something large in hand."""
+    await ctx.elicit("Ready?")
+
+
+@server.tool
+async def ask_then_stream(count: int, size: int, ctx: Context) -> AsyncIterator[str]:
+    """Wait for an answer, and then stream letters."""
+    await ctx.elicit("Ready?")
+    for _ in range(count):
+        yield "x" * size
+
+
+@server.tool
+async def keep_error(value: str, ctx: Context) -> str:
+    """End in a reference cycle, as any function does that keeps an exception."""
+    try:
+        raise LookupError
+    except LookupError as error:
+        kept = error
+    return repr(kept)
+
+
+@server.tool
+async def capabilities(ctx: Context) -> list[str]:
+    """Name what the client has declared."""
+    return sorted(ctx.client_capabilities)

@@ -110,7 +110,7 @@ class Questions:
         """Waiting for a person stops the clock, and frees the call's slot and its thread's."""
         call, runtime = self._call, self._call.runtime
         if not self._waiting:
-            if len(runtime.suspended) >= runtime.settings.max_suspended:
+            if len(runtime.suspended) >= runtime.settings.max_suspended or call.outweighs(runtime.suspended):
                 refusal = overloaded("Too many calls are waiting for an answer.")
                 refusal.retryable = not call.started or call.entry.component.safe
                 raise refusal

@@ -77,7 +77,7 @@ class Relay:
 
     @property
     def congested(self) -> bool:
-        return self._runtime.cluster.congested
+        return self._rounds.is_congested(self.state.key)
 
     def send(self, message: bytes) -> None:
         self.tell("message", message.decode())
@@ -283,6 +283,9 @@ class Rounds:
                 del self._retries[state.key]
                 if call.stopped:
                     self._cluster.post(worker, "round-cancel", state.key)
+
+    def is_congested(self, key: str) -> bool:
+        return self._cluster.congested or any(call.channel.congested for call in self._retries.get(key, ()))
 
     def _take_event(self, key: str, event: str, value: Any) -> None:
         for call, ended in self._retries.get(key, {}).items():

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import UNSET
 
-from tiebeam.calls.call import Call
+from tiebeam.calls.call import Call, result_too_large
 from tiebeam.errors import quoted
 from tiebeam.protocol import revisions, wire
 from tiebeam.protocol.headers import Headers, check_standard
@@ -72,7 +72,7 @@ def _receive_unreadable(
     """It may still be a batch."""
     if session.revision.batches and not isinstance(channel, _Batch) and (items := _batch_items(data)):
         if len(items) <= MAX_BATCH:
-            batch = _Batch(channel, len(items))
+            batch = _Batch(channel, len(items), runtime.settings.max_result_size)
             for item in items:
                 receive(runtime, bytes(item), session, caller, batch, headers)
             return
@@ -158,7 +158,8 @@ def _batch_items(data: bytes) -> list[msgspec.Raw]:
 class _Batch:
     """Collects the replies to a batch into one."""
 
-    def __init__(self, channel: Channel, size: int) -> None:
+    def __init__(self, channel: Channel, size: int, limit: int) -> None:
+        self._room = self._limit = limit
         self._channel = channel
         self._open = size
         self._replies: list[bytes] = []
@@ -173,7 +174,11 @@ class _Batch:
 
     def finish(self, reply: bytes | None, status: int = 200) -> None:
         self._open -= 1
+        if reply and len(reply) > max(self._room, 4096):
+            error = wire.unavailable(result_too_large(self._limit))
+            reply = wire.encode(wire.Reply(wire.decode(reply).get("id"), error=error.to_rpc()))
         if reply:
+            self._room -= len(reply)
             self._replies.append(reply)
         if not self._open and self._replies:
             self._channel.finish(b"[%s]" % b",".join(self._replies))

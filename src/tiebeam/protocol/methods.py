@@ -11,7 +11,7 @@ from tiebeam.caller import ANONYMOUS
 from tiebeam.calls import steps
 from tiebeam.calls.call import Call
 from tiebeam.components.completions import complete
-from tiebeam.errors import ToolError, did_you_mean, nearest, quoted, suggesting
+from tiebeam.errors import ToolError, did_you_mean, nearest, overloaded, quoted, suggesting
 from tiebeam.fields import present
 from tiebeam.notices import MAX_SUBSCRIPTIONS, Listener
 from tiebeam.protocol import revisions, wire
@@ -173,6 +173,8 @@ def listen(call: Call) -> None:
     wanted = _required(call.params.notifications, "notifications")
     uris = {_uri(uri) for uri in wanted.resource_subscriptions or ()}
     _check_subscriptions(len(uris))
+    if call.outweighs(other for other in call.runtime.calls if other.method == call.method):
+        raise wire.unavailable(overloaded("Too many large subscriptions are open."))
     if not call.channel.streams:
         raise wire.invalid_request("subscriptions/listen needs Accept: text/event-stream.", status=406)
     lists = {name for name in ("tools", "prompts", "resources") if getattr(wanted, f"{name}_list_changed")}

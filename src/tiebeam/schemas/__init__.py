@@ -32,7 +32,8 @@ def per_type(build: Callable[[Any], T]) -> Callable[[Any], T]:
             hash(annotation)
         except TypeError:
             return build(annotation)
-        return cached(annotation, repr(annotation))
+        text = repr(annotation)  # A long one is a list of choices, which may differ on every call.
+        return cached(annotation, text) if len(text) < 1000 else build(annotation)
 
     return look_up
 

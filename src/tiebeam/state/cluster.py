@@ -24,6 +24,7 @@ _SWEEP_EVERY = 30
 _CONFIRMATION_TIME = 1.0
 _RETRY_AFTER = 0.5
 _MAX_OUTBOX = 10_000
+_MAX_OUTBOX_SIZE = 64 * 1024 * 1024
 Handover = asyncio.Future[StateUnavailable | None]
 """Done once a message no longer depends on its sender, or with the reason why it was given up."""
 
@@ -44,6 +45,7 @@ class Cluster:
         self._identity = (name, origin)
         self._handlers: dict[str, Callable[..., object]] = {"confirmed": self._take_confirmation}
         self._outbox: list[_Letter] = []
+        self._outbox_size = 0
         self._is_sending = False
         self._unconfirmed: dict[int, tuple[set[str], asyncio.Event]] = {}
         self._numbers = itertools.count(1)
@@ -146,7 +148,7 @@ class Cluster:
 
     @property
     def congested(self) -> bool:
-        return len(self._outbox) > _MAX_OUTBOX // 10
+        return len(self._outbox) > _MAX_OUTBOX // 10 or self._outbox_size > _MAX_OUTBOX_SIZE // 10
 
     def post(self, worker: str | None, topic: str, *values: Any, number: int = 0) -> None:
         """Send to one worker, this one included, or to all the others. It may be lost."""
@@ -173,11 +175,12 @@ class Cluster:
     def _queue(
         self, worker: str | None, message: tuple[Any, ...], until: float = 0, handover: Handover | None = None
     ) -> None:
-        if len(self._outbox) >= _MAX_OUTBOX:
+        if len(self._outbox) >= _MAX_OUTBOX or self._outbox_size > _MAX_OUTBOX_SIZE:
             full = StateUnavailable("Too many messages wait for other workers.", was_sent=False)
             conclude(handover, full)
             return
         self._outbox.append(_Letter((worker, wire.encode([self.id, *message])), until, handover))
+        self._outbox_size += len(self._outbox[-1].envelope[1])
         if not self._is_sending:
             self._is_sending = True
             self._runtime.spawn(self._send())
@@ -195,6 +198,7 @@ class Cluster:
                     if failure and letter.insist_until > now:
                         again.append(letter)
                     else:
+                        self._outbox_size -= len(letter.envelope[1])
                         conclude(letter.handover, failure)
                 if again:
                     self._outbox[:0] = again

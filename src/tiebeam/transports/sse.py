@@ -109,4 +109,6 @@ class OldTransport:
         session = self._sessions.get(key)
         if session and session.pipe:
             caller = Caller(id, None if scopes is None else frozenset(scopes), claims)
-            dispatch.receive(self._runtime, body.encode("latin-1"), session, caller, session.pipe)
+            call = dispatch.receive(self._runtime, body.encode("latin-1"), session, caller, session.pipe)
+            if call and call.method == "initialize":
+                self._runtime.sessions.trim(session)
