@@ -29,9 +29,8 @@ class Questions:
         self.answers: dict[str, Json] = {}
         self.away = False
         """A round of questions is with the client."""
-        has_ended = (
-            call.settled and not call.task
-        )  # A task that the tool left behind must not use them again.
+        # Work that an ended tool left behind must not get the request's answers a second time.
+        has_ended = call.settled and not call.task
         if call.params.input_responses and call.revision.stateless and not has_ended:
             self.accept(call.params.input_responses)
 

@@ -23,6 +23,7 @@ from tiebeam.protocol.wire import Json
 from tiebeam.schemas import Path
 from tiebeam.schemas.checker import Checker
 
+_PEERS = ("mcp", "mcp_types", "fastmcp")
 _COUNTERPARTS = {
     "CallToolResult": "ToolResult", "TextContent": "Text", "ImageContent": "Image", "AudioContent": "Audio",
     **{name: name for name in ("ToolResult", "Image", "Audio", "ResourceLink", "EmbeddedResource")},
@@ -31,11 +32,7 @@ _COUNTERPARTS = {
 
 def _refuse_foreign(kind: type) -> None:
     """Written out as plain data, another library's result would lose its images, and pass an error as a success."""
-    if kind.__name__ in _COUNTERPARTS and kind.__module__.partition(".")[0] in (
-        "mcp",
-        "mcp_types",
-        "fastmcp",
-    ):
+    if kind.__name__ in _COUNTERPARTS and kind.__module__.partition(".")[0] in _PEERS:
         ours = _COUNTERPARTS[kind.__name__]
         raise DefinitionError(f"{kind.__name__} is another library's type. Return tiebeam.{ours} instead.")
 

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from tiebeam.sessions import Session
 
 MAX_BATCH = 100
+_SMALL_REPLY = 4096
+"""Always fits into a batch, since its refusal would save next to nothing."""
 _NO_PARAMS = Params()
 _NO_META = RequestMeta()
 
@@ -174,7 +176,7 @@ class _Batch:
 
     def finish(self, reply: bytes | None, status: int = 200) -> None:
         self._open -= 1
-        if reply and len(reply) > max(self._room, 4096):
+        if reply and len(reply) > max(self._room, _SMALL_REPLY):
             error = wire.unavailable(result_too_large(self._limit))
             reply = wire.encode(wire.Reply(wire.decode(reply).get("id"), error=error.to_rpc()))
         if reply:

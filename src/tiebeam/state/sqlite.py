@@ -151,12 +151,8 @@ class SqliteStore:
     async def put(self, key: str, value: bytes, lifetime: float | None) -> None:
         def put(db: sqlite3.Connection) -> None:
             row, has_room = (value, _expiry(lifetime), key), self._records < self._max_records
-            if (
-                has_room
-                and db.execute(
-                    "INSERT OR IGNORE INTO records (value, expires, key) VALUES (?, ?, ?)", row
-                ).rowcount
-            ):
+            add = "INSERT OR IGNORE INTO records (value, expires, key) VALUES (?, ?, ?)"
+            if has_room and db.execute(add, row).rowcount:
                 self._records += 1
             elif not db.execute("UPDATE records SET value = ?, expires = ? WHERE key = ?", row).rowcount:
                 self._insert(db, key, value, lifetime)

@@ -5,14 +5,7 @@ from typing import Literal, TypedDict
 
 from tiebeam import DefinitionError, Server
 from tiebeam.schemas import defaults
-from tiebeam.toolsets.declaring import (
-    Count,
-    Json,
-    Parameters,
-    blaming,
-    checked_headers,
-    input_schema,
-)
+from tiebeam.toolsets.declaring import Count, Json, Parameters, blaming, checked_headers, input_schema
 
 from .operation import FORM, JSON, PLACEHOLDER, Operation, Slot
 from .upstream import MAX_RESPONSE_SIZE, Upstream
