@@ -52,7 +52,6 @@ class SqliteStore:
         self._waiting: list[_Operation] = []
         self._is_busy = False
         self._watcher: sqlite3.Connection | None = None
-        self._version: int | None = None
         self._records = 0
         """As of the last sweep, plus those that this worker has added since."""
         self._last_message: int | None = None
@@ -206,24 +205,25 @@ class SqliteStore:
             [(self._last_message,)] = await self._query("SELECT coalesce(max(id), 0) FROM messages")
             return []
         await asyncio.sleep(_LIVELY_POLL if time.monotonic() < self._lively_until else _QUIET_POLL)
-        if (version := self._data_version()) is not None and version == self._version:
+        if not self._may_have_messages():
             return []
         sql = (
             "SELECT id, iif(worker IS NULL OR worker = ?, body, NULL) FROM messages WHERE id > ? ORDER BY id"
         )
-        rows = await self._query(sql, worker, self._last_message)
-        self._version = version
-        if rows:
+        if rows := await self._query(sql, worker, self._last_message):
             self._last_message, self._lively_until = rows[-1][0], time.monotonic() + 1
         return [body for _, body in rows if body]
 
-    def _data_version(self) -> int | None:
-        """It changes with every commit. Asking never waits, and costs far less than waking the thread."""
+    def _may_have_messages(self) -> bool:
+        """Asking here never waits, and costs far less than waking the thread."""
+        if self.path == ":memory:":
+            return False
         try:
             self._watcher = self._watcher or sqlite3.connect(self.path, timeout=0)
-            return int(self._watcher.execute("PRAGMA data_version").fetchall()[0][0])
+            sql = "SELECT 1 FROM messages WHERE id > ? LIMIT 1"
+            return bool(self._watcher.execute(sql, (self._last_message,)).fetchall())
         except sqlite3.Error:
-            return None
+            return True
 
     async def sweep(self) -> None:
         await self._run(self._sweep, _WRITE)
