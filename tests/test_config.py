@@ -88,6 +88,7 @@ async def test_options_reach_toolsets_and_tools(write):
         (f"{MATH}read_only = true", "line 3: toolsets.math.read_only: This would mark writes"),
         (f"{MATH}tools.'*'.read_only = true", "choose them with include"),
         (f"{MATH}timeout = true", "line 3: toolsets.math.timeout: It should be a number"),
+        (f"{MATH}port = 1", "move it above the first [table]"),
         (f"{MATH}scopes = 'a'", "line 3: toolsets.math.scopes: It should be a valid list"),
         (f"{MATH}retry = {{ atempts = 2 }}", "line 3: toolsets.math.retry.atempts: Unknown key. Did you mean"),
         (f"{MATH}rate_limit = 'often'", "'often' is not a rate"),
