@@ -40,6 +40,20 @@ class Session:
     def agree(self, revision: Revision, capabilities: Json, client: ClientInfo | None) -> None:
         self.revision, self.capabilities, self.client = revision, capabilities, client
 
+    def trim(self) -> list[str]:
+        """Keep only as much of the handshake as an id can carry. Returns the client's name and version."""
+        capabilities, client = self.capabilities, self.client or ClientInfo()
+        if len(wire.encode(capabilities)) > _MAX_CAPABILITIES:
+            can_ask = self.revision.can_ask
+            self.capabilities = {
+                name: {} for name in ("roots", "sampling") if can_ask(capabilities, name, None)
+            }
+            if modes := [m for m in ("form", "url") if can_ask(capabilities, "elicitation", m)]:
+                self.capabilities["elicitation"] = {mode: {} for mode in modes}
+        names = [(text or "")[:64] for text in (client.name, client.version)]
+        self.client = ClientInfo(*names)
+        return names
+
     def apply(self, name: str, value: str | None) -> None:
         if name == "ended":
             self.ended = True
@@ -62,28 +76,15 @@ class Sessions:
         self._cluster.on("session", self._take_change)
         self._cluster.on("rejoined", self._verified.clear)
 
-    def trim(self, session: Session) -> None:
-        """Keep only as much of the handshake as an id can carry."""
-        capabilities, client = session.capabilities, session.client or ClientInfo()
-        if len(wire.encode(capabilities)) > _MAX_CAPABILITIES:
-            can_ask = session.revision.can_ask
-            capabilities = {name: {} for name in ("roots", "sampling") if can_ask(capabilities, name, None)}
-            if modes := [m for m in ("form", "url") if can_ask(session.capabilities, "elicitation", m)]:
-                capabilities["elicitation"] = {mode: {} for mode in modes}
-        names = [(text or "")[:64] for text in (client.name, client.version)]
-        session.agree(session.revision, capabilities, ClientInfo(*names))
-
     async def issue(self, session: Session, caller: Caller) -> str:
-        self.trim(session)
-        capabilities, client = session.capabilities, session.client or ClientInfo()
+        names = session.trim()
         expires = time.time() + self._runtime.settings.session_lifetime
-        names = [client.name, client.version]
         record = [
             os.urandom(16).hex(),
             digest(caller.id),
             expires,
             session.revision.version,
-            capabilities,
+            session.capabilities,
             names,
         ]
         return (await self._cluster.signer("session")).dumps(record)

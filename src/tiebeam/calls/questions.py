@@ -21,7 +21,6 @@ class Questions:
     def __init__(self, call: Call) -> None:
         self._call = call
         self._uses: dict[str, int] = {}
-        self._count = 0
         self._waiting = 0
         self._time_left = math.inf
         self._had_thread = False
@@ -100,8 +99,7 @@ class Questions:
 
     def _unique(self, key: str | None) -> str:
         """A key asked again, as in a loop, is a new question."""
-        self._count += 1
-        key = key or f"question-{self._count}"
+        key = key or f"question-{sum(self._uses.values()) + 1}"
         uses = self._uses[key] = self._uses.get(key, 0) + 1
         return key if uses == 1 else f"{key}#{uses}"
 

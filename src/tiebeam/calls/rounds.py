@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from tiebeam.runtime import Runtime
     from tiebeam.state.signing import Signer
 
+_PURPOSE = "request-state"
 _LIVENESS_INTERVAL = 0.5
 _GONE = "The call that asked this question is gone."
 
@@ -95,7 +96,6 @@ class Rounds:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._cluster = runtime.cluster
-        self._signer: Signer | None = None
         self._relays: dict[str, Relay] = {}
         self._retries: dict[str, dict[Call, asyncio.Future[Any]]] = {}
         self._cluster.on("round-answers", self._take_answers)
@@ -109,18 +109,14 @@ class Rounds:
         questions = Questions.of(call)
         if not questions.away and not call.settled and questions.unanswered():
             questions.away = True
-            if self._signer:
-                self._runtime.loop.call_soon(self._send, call, questions, self._signer)
+            if signer := self._cluster.signers.get(_PURPOSE):
+                self._runtime.loop.call_soon(self._send, call, questions, signer)
             else:
                 self._runtime.spawn(self._send_first(call, questions))
 
-    async def _load_signer(self) -> Signer:
-        self._signer = await self._cluster.signer("request-state")
-        return self._signer
-
     async def _send_first(self, call: Call, questions: Questions) -> None:
         try:
-            self._send(call, questions, await self._load_signer())
+            self._send(call, questions, await self._cluster.signer(_PURPOSE))
         except Exception as error:
             self._give_up(call, error)
 
@@ -248,7 +244,7 @@ class Rounds:
         return ending
 
     async def _verify(self, call: Call) -> Round:
-        signer = self._signer or await self._load_signer()
+        signer = await self._cluster.signer(_PURPOSE)
         state = signer.loads(call.params.request_state or "", Round)
         if state is None or state.request != _request_digest(call):
             message = "requestState was not issued for this request. Repeat the request unchanged."

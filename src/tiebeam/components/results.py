@@ -41,8 +41,10 @@ def _holds_content(annotation: Any) -> bool:
     """Whether the annotation is content, or a list or union with some."""
     origin = typing.get_origin(annotation)
     if origin is None:
-        _refuse_foreign(annotation if isinstance(annotation, type) else object)
-        return isinstance(annotation, type) and issubclass(annotation, Block | ToolResult | bytes)
+        if not isinstance(annotation, type):
+            return False
+        _refuse_foreign(annotation)
+        return issubclass(annotation, Block | ToolResult | bytes)
     members = typing.get_args(annotation)
     if origin is typing.Annotated:
         return _holds_content(members[0])

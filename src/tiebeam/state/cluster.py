@@ -50,7 +50,8 @@ class Cluster:
         self._unconfirmed: dict[int, tuple[set[str], asyncio.Event]] = {}
         self._numbers = itertools.count(1)
         self._loops: dict[str, asyncio.Task[None]] = {}
-        self._signers: dict[str, Signer] = {}
+        self.signers: dict[str, Signer] = {}
+        """Those that `signer` has loaded, by purpose."""
         self._last_report = ("", 0.0)
         self._is_announced = False
         self._last_failure = -math.inf
@@ -78,13 +79,13 @@ class Cluster:
             )
 
     async def signer(self, purpose: str) -> Signer:
-        if purpose not in self._signers:
+        if purpose not in self.signers:
             from tiebeam.state.signing import Signer
 
             fresh = os.urandom(32)
             key = await self.store.claim("signing-key", fresh, None) or fresh
-            self._signers[purpose] = Signer(key, purpose)
-        return self._signers[purpose]
+            self.signers[purpose] = Signer(key, purpose)
+        return self.signers[purpose]
 
     # Who is alive
 

@@ -95,7 +95,7 @@ class Exchange:
         if not self.finished:
             is_accepted = not reply and status == 200 and not self.streams  # It was cancelled.
             self.reply, self.status, self.finished = reply, 202 if is_accepted else status, True
-            if self._shortcut and reply and status == 200 and not (self._events or self._must_stream):
+            if self._shortcut and reply and status == 200 and self.is_plain():
                 self.is_sent = self._shortcut.send_reply(reply)
             if self._waiter:
                 self._wake()

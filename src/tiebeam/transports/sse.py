@@ -111,4 +111,4 @@ class OldTransport:
             caller = Caller(id, None if scopes is None else frozenset(scopes), claims)
             call = dispatch.receive(self._runtime, body.encode("latin-1"), session, caller, session.pipe)
             if call and call.method == "initialize":
-                self._runtime.sessions.trim(session)
+                session.trim()
