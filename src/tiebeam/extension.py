@@ -1,5 +1,6 @@
 """All that an extension is built from. Subclass `Extension`, and add it with `server.use(...)`."""
 
+from tiebeam.caller import Caller
 from tiebeam.components.base import Component, Kind
 from tiebeam.components.catalog import Catalog
 from tiebeam.components.function import Supply
@@ -7,11 +8,26 @@ from tiebeam.components.registry import Entry
 from tiebeam.components.schemas import adapter
 from tiebeam.components.schemas.checker import Checker
 from tiebeam.components.tools import CoreToolOptions, Tool
-from tiebeam.content import RawResult
+from tiebeam.content import UNKNOWN_TYPE, EmbeddedResource, File, FileBlock, RawResult, guess_type
 from tiebeam.context import Context
+from tiebeam.errors import (
+    NARROW_THE_CALL,
+    DefinitionError,
+    MissingCapability,
+    ToolError,
+    Unsendable,
+    did_you_mean,
+    needs_extra,
+    outcome_unknown,
+    overloaded,
+    quoted,
+)
+from tiebeam.fields import present
 from tiebeam.observe.masking import may_hold_secrets
+from tiebeam.protocol import wire
+from tiebeam.protocol.arguments import decode_exactly, encode_exactly, exact_number
 from tiebeam.protocol.request import Request
-from tiebeam.protocol.revisions import Revision
+from tiebeam.protocol.revisions import REVISIONS, Revision
 from tiebeam.protocol.session import Session
 from tiebeam.protocol.wire import Channel, Json
 from tiebeam.runtime.call import Abandonment, Arguments, Call, Handler, error_result
@@ -27,7 +43,7 @@ from tiebeam.runtime.shares import Shares
 from tiebeam.runtime.steps.idempotency import KeyHolder
 from tiebeam.runtime.worker import Worker
 from tiebeam.state import LONGEST_TIME, TIMEOUT, StateUnavailable, Store, digest, notice, patiently
-from tiebeam.state.cluster import HEARTBEAT, PRESUMED_DEAD
+from tiebeam.state.liveness import HEARTBEAT, PRESUMED_DEAD
 from tiebeam.state.records import Records
 from tiebeam.state.writes import reference_for
 
@@ -35,12 +51,16 @@ __all__ = [
     "CHUNK_KEY",
     "HEARTBEAT",
     "LONGEST_TIME",
+    "NARROW_THE_CALL",
     "PRESUMED_DEAD",
+    "REVISIONS",
     "TIMEOUT",
+    "UNKNOWN_TYPE",
     "Abandonment",
     "Answer",
     "Arguments",
     "Call",
+    "Caller",
     "Catalog",
     "Channel",
     "Checker",
@@ -50,9 +70,13 @@ __all__ = [
     "Context",
     "CoreToolOptions",
     "Credentials",
+    "DefinitionError",
     "Delivery",
+    "EmbeddedResource",
     "Entry",
     "Extension",
+    "File",
+    "FileBlock",
     "Handler",
     "Host",
     "Invocation",
@@ -61,6 +85,7 @@ __all__ = [
     "Kind",
     "Listening",
     "Method",
+    "MissingCapability",
     "Questions",
     "RawResult",
     "Records",
@@ -77,13 +102,26 @@ __all__ = [
     "Store",
     "Supply",
     "Tool",
+    "ToolError",
+    "Unsendable",
     "Worker",
     "adapter",
+    "decode_exactly",
+    "did_you_mean",
     "digest",
+    "encode_exactly",
     "endpoint_url",
     "error_result",
+    "exact_number",
+    "guess_type",
     "may_hold_secrets",
+    "needs_extra",
     "notice",
+    "outcome_unknown",
+    "overloaded",
     "patiently",
+    "present",
+    "quoted",
     "reference_for",
-]  # fmt: skip
+    "wire",
+]

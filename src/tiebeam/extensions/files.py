@@ -8,9 +8,17 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from tiebeam.content import EmbeddedResource, guess_type
-from tiebeam.errors import DefinitionError, ToolError, quoted
-from tiebeam.extension import Context, Extension, Host, Worker
+from tiebeam.extension import (
+    Context,
+    DefinitionError,
+    EmbeddedResource,
+    Extension,
+    Host,
+    ToolError,
+    Worker,
+    guess_type,
+    quoted,
+)
 
 MAX_FILES = 10_000
 MAX_FILE_SIZE = 32 * 1024 * 1024

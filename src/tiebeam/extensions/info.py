@@ -5,9 +5,7 @@ import time
 from typing_extensions import TypedDict
 
 from tiebeam import __version__
-from tiebeam.caller import Caller
-from tiebeam.extension import Extension, Host, Worker
-from tiebeam.observe.metrics import view_of
+from tiebeam.extension import Caller, Extension, Host, Worker
 
 VERSION_URI = "tiebeam://version"
 
@@ -33,7 +31,7 @@ class Info(Extension):
                 "tiebeam_version": __version__,
                 "tool_count": len(worker.catalog.visible("tools", caller)),
                 "uptime_seconds": int(time.monotonic() - worker.log.metrics.started),
-                "recent_errors": worker.log.metrics.recent_errors(view_of(worker.catalog, caller)),
+                "recent_errors": worker.log.metrics.recent_errors(worker.catalog, caller),
             }
 
         async def version() -> str:

@@ -16,19 +16,30 @@ from typing import Any
 from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
-from tiebeam.caller import Caller
-from tiebeam.errors import DefinitionError, ToolError, quoted
-from tiebeam.extension import Arguments, Call, Delivery, Entry, Host, Json, Questions, Request, Worker
+from tiebeam.extension import (
+    Arguments,
+    Call,
+    Caller,
+    DefinitionError,
+    Delivery,
+    Entry,
+    Host,
+    Json,
+    Questions,
+    Request,
+    ToolError,
+    Worker,
+    present,
+    quoted,
+    wire,
+)
 from tiebeam.extensions.apps import visibility
-from tiebeam.fields import present
-from tiebeam.protocol import wire
-from tiebeam.protocol.wire import ClientInfo, LogLevel, Params, RpcError
 
 DELEGATING = ("call_tool", "call_read_tool", "run_code")
 """The tools that make inner calls."""
 
 
-class InnerClient(ClientInfo):
+class InnerClient(wire.ClientInfo):
     """The client of a call whose result a program reads. No budget applies to it."""
 
 
@@ -58,7 +69,7 @@ def find_tool(worker: Worker, name: str, caller: Caller) -> Entry:
     """The name is an argument here, so a wrong one is a tool's error, which the model gets to read."""
     try:
         entry = worker.catalog.find("tools", name, caller)
-    except RpcError as error:
+    except wire.RpcError as error:
         if error.code != "UNKNOWN_TOOL":
             raise
         raise ToolError(error.message, code=error.code, details=error.details) from None
@@ -133,7 +144,7 @@ class InnerCall(Call):
     def congested(self) -> bool:
         return not self._outer.settled and self._outer.channel.congested
 
-    def wants_log(self, level: LogLevel) -> bool:
+    def wants_log(self, level: wire.LogLevel) -> bool:
         return self._outer.wants_log(level)
 
     def notify(self, method: str, params: Json) -> None:
@@ -148,9 +159,9 @@ class InnerCall(Call):
 def _request(outer: Request, entry: Entry, arguments: bytes, for_program: bool) -> Request:
     meta = outer.meta
     if for_program:
-        client = outer.client or ClientInfo()
+        client = outer.client or wire.ClientInfo()
         meta = replace(meta, progress_token=None, client=InnerClient(client.name, client.version))
-    params = Params(meta, entry.name, Raw(arguments))
+    params = wire.Params(meta, entry.name, Raw(arguments))
     sent = present(name=entry.name, arguments=params.arguments, _meta=outer.params_as(_WithMeta).meta)
     return replace(outer, data=wire.encode({"params": sent}), params=params, meta=meta, arrived=monotonic())
 

@@ -3,8 +3,7 @@
 import re
 from typing import Any
 
-from tiebeam.errors import needs_extra
-from tiebeam.extension import Json
+from tiebeam.extension import Json, needs_extra
 
 
 def read_yaml(text: str, *, extra: str) -> Any:

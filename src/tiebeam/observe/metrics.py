@@ -153,7 +153,9 @@ class Metrics:
                 with open(path, "rb") as file:
                     yield wire.decode(file.read(), type=Snapshot)
 
-    def recent_errors(self, view: View) -> dict[str, int]:
+    def recent_errors(self, catalog: Catalog, caller: Caller) -> dict[str, int]:
+        """Counts by error code, for the components that the caller may see."""
+        view = view_of(catalog, caller)
         since, codes = time.time() // 60 - RECENT_MINUTES, Counter[str]()
         minutes = (errors for each in self._snapshots() for at, errors in each.errors.items() if at >= since)
         for labels, count in (error for errors in minutes for error in errors if view.shows(error[0])):

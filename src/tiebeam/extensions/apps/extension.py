@@ -1,7 +1,16 @@
 """Tying tools to their views. A result is the same with a view as without, so a call passes no step for it."""
 
-from tiebeam.errors import DefinitionError, did_you_mean
-from tiebeam.extension import Entry, Extension, Host, Json, Revision, Tool, Worker
+from tiebeam.extension import (
+    DefinitionError,
+    Entry,
+    Extension,
+    Host,
+    Json,
+    Revision,
+    Tool,
+    Worker,
+    did_you_mean,
+)
 from tiebeam.extensions.apps import rows
 from tiebeam.extensions.apps.visibility import with_ui
 from tiebeam.protocol.extensions import APPS, VIEW_TYPE

@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
-from tiebeam.errors import DefinitionError, did_you_mean
 from tiebeam.extension import (
     Arguments,
     Call,
+    DefinitionError,
     Entry,
     Extension,
     Handler,
@@ -20,9 +20,10 @@ from tiebeam.extension import (
     Stage,
     Step,
     Worker,
+    did_you_mean,
+    present,
+    wire,
 )
-from tiebeam.fields import present
-from tiebeam.protocol import wire
 from tiebeam.protocol.extensions import VIEW_TYPE
 
 _POLICY = {

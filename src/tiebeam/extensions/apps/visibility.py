@@ -7,11 +7,11 @@ from functools import partial
 from msgspec import Raw
 from msgspec.structs import replace
 
-from tiebeam.errors import DefinitionError, ToolError
 from tiebeam.extension import (
     Arguments,
     Call,
     Catalog,
+    DefinitionError,
     Entry,
     Extension,
     Handler,
@@ -19,9 +19,10 @@ from tiebeam.extension import (
     Stage,
     Step,
     Tool,
+    ToolError,
     Worker,
+    wire,
 )
-from tiebeam.protocol import wire
 from tiebeam.protocol.extensions import APPS
 
 

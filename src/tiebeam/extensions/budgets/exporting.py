@@ -3,11 +3,9 @@
 import re
 from typing import Any, Literal
 
-from tiebeam.content import File
-from tiebeam.errors import ToolError
+from tiebeam.extension import File, ToolError, encode_exactly
 from tiebeam.extensions.budgets.queries import Query
 from tiebeam.extensions.budgets.whole import Whole
-from tiebeam.protocol.arguments import encode_exactly
 
 Format = Literal["csv", "json"]
 MAX_CELLS = 5_000_000

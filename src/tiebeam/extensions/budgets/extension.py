@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Mapping
 from functools import partial
 
-from tiebeam.errors import NARROW_THE_CALL, DefinitionError, ToolError
 from tiebeam.extension import (
+    NARROW_THE_CALL,
     Arguments,
     Call,
+    DefinitionError,
     Entry,
     Extension,
     Handler,
@@ -15,8 +16,11 @@ from tiebeam.extension import (
     Json,
     Stage,
     Step,
+    ToolError,
     Worker,
+    decode_exactly,
     error_result,
+    wire,
 )
 from tiebeam.extensions.budgets import hosts, kept, schemas
 from tiebeam.extensions.budgets.hosts import Budget
@@ -24,8 +28,6 @@ from tiebeam.extensions.budgets.parts import Part
 from tiebeam.extensions.budgets.reading import read_result
 from tiebeam.extensions.budgets.whole import MORE, Whole, fits, is_media, take_apart
 from tiebeam.extensions.inner_calls import InnerClient, Sources
-from tiebeam.protocol import wire
-from tiebeam.protocol.arguments import decode_exactly
 
 _NAMES = ("read_result", "read_kept_result")
 """The second is for a server whose author has taken the first."""

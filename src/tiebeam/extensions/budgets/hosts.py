@@ -7,9 +7,8 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tiebeam.errors import DefinitionError
+from tiebeam.extension import DefinitionError, encode_exactly
 from tiebeam.extensions.contents import VS_CODE_NAMES
-from tiebeam.protocol.arguments import encode_exactly
 
 SMALLEST = 500
 """Characters. A note on what is missing takes most of anything less."""

@@ -8,13 +8,20 @@ import zlib
 import msgspec
 from msgspec import Struct
 
-from tiebeam.caller import Caller
-from tiebeam.errors import ToolError
-from tiebeam.extension import LONGEST_TIME, Call, StateUnavailable, Worker, digest
+from tiebeam.extension import (
+    LONGEST_TIME,
+    Call,
+    Caller,
+    StateUnavailable,
+    ToolError,
+    Worker,
+    digest,
+    encode_exactly,
+    exact_number,
+    wire,
+)
 from tiebeam.extensions.budgets.hosts import Budget
 from tiebeam.extensions.budgets.whole import Whole
-from tiebeam.protocol import wire
-from tiebeam.protocol.arguments import encode_exactly, exact_number
 
 LIFETIME = 3600
 """Seconds."""

@@ -1,11 +1,9 @@
 """One part of a result, with the `_more` that says what is missing and how to get it."""
 
-from tiebeam.errors import NARROW_THE_CALL
-from tiebeam.extension import Json
+from tiebeam.extension import NARROW_THE_CALL, Json, present
 from tiebeam.extensions.budgets.cutting import Cutter, Extent, Path, Place, member, units_of
 from tiebeam.extensions.budgets.hosts import Budget
 from tiebeam.extensions.budgets.whole import Whole
-from tiebeam.fields import present
 
 _NOTE_ROOM = 370
 """For `_more`, beside the query that its `next` repeats."""

@@ -10,11 +10,9 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tiebeam.errors import ToolError, did_you_mean, quoted
-from tiebeam.extension import Json
+from tiebeam.extension import Json, ToolError, decode_exactly, did_you_mean, encode_exactly, quoted
 from tiebeam.extensions.budgets.cutting import Path, joined, member, units_of, with_member
 from tiebeam.extensions.budgets.whole import Whole
-from tiebeam.protocol.arguments import decode_exactly, encode_exactly
 
 _ABSENT: Any = object()
 _CAVEATS = ("truncated", "note")

@@ -6,9 +6,7 @@ from typing import Annotated, Any
 import msgspec
 from pydantic import Field
 
-from tiebeam.content import File
-from tiebeam.errors import ToolError
-from tiebeam.extension import Invocation, RawResult
+from tiebeam.extension import File, Invocation, RawResult, ToolError
 from tiebeam.extensions.budgets import exporting, kept
 from tiebeam.extensions.budgets.parts import Part
 from tiebeam.extensions.budgets.queries import Query

@@ -1,9 +1,7 @@
 """Keeping a shortened result valid under its tool's output schema, which clients enforce."""
 
-from tiebeam.errors import DefinitionError
-from tiebeam.extension import Checker, Json
+from tiebeam.extension import Checker, DefinitionError, Json, wire
 from tiebeam.extensions.budgets.whole import MORE
-from tiebeam.protocol import wire
 
 _MORE_SCHEMA = {"type": "object", "description": "Present if the result was shortened."}
 

@@ -5,10 +5,8 @@ from typing import Any, Literal
 
 from msgspec import Raw, Struct
 
-from tiebeam.extension import Json
+from tiebeam.extension import Json, decode_exactly, encode_exactly, present
 from tiebeam.extensions.budgets.hosts import Budget
-from tiebeam.fields import present
-from tiebeam.protocol.arguments import decode_exactly, encode_exactly
 
 MORE = "_more"
 MARKS = ("_http", "_replay")

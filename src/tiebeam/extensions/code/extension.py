@@ -6,8 +6,17 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from tiebeam.errors import needs_extra, overloaded
-from tiebeam.extension import Entry, Extension, Host, Invocation, Json, Shares, Worker
+from tiebeam.extension import (
+    Entry,
+    Extension,
+    Host,
+    Invocation,
+    Json,
+    Shares,
+    Worker,
+    needs_extra,
+    overloaded,
+)
 from tiebeam.extensions.code import source
 from tiebeam.extensions.inner_calls import check_names_are_free
 

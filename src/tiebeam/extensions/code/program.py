@@ -10,15 +10,22 @@ from typing import Any
 import pydantic_monty as monty
 from msgspec import Raw
 
-from tiebeam.errors import ToolError, did_you_mean
-from tiebeam.extension import Abandonment, Call, Entry, Json, Worker
+from tiebeam.extension import (
+    Abandonment,
+    Call,
+    Entry,
+    Json,
+    ToolError,
+    Worker,
+    did_you_mean,
+    encode_exactly,
+    present,
+    wire,
+)
 from tiebeam.extensions.code import source
 from tiebeam.extensions.code.tool_calls import MAX_CALLS, ToolCalls
 from tiebeam.extensions.code.values import to_json
 from tiebeam.extensions.inner_calls import is_for_model
-from tiebeam.fields import present
-from tiebeam.protocol import wire
-from tiebeam.protocol.arguments import encode_exactly
 
 MAX_SECONDS = 10
 """Of computing. Waiting for tools counts only against the call's timeout."""

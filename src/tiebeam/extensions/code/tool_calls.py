@@ -4,13 +4,20 @@ import asyncio
 import contextlib
 from typing import Any
 
-from tiebeam.errors import ToolError, quoted
-from tiebeam.extension import Call, Entry, Json, Worker, may_hold_secrets
+from tiebeam.extension import (
+    Call,
+    Entry,
+    Json,
+    ToolError,
+    Worker,
+    decode_exactly,
+    may_hold_secrets,
+    present,
+    quoted,
+    wire,
+)
 from tiebeam.extensions.code.values import to_json
 from tiebeam.extensions.inner_calls import InnerCall, Sources, find_tool
-from tiebeam.fields import present
-from tiebeam.protocol import wire
-from tiebeam.protocol.arguments import decode_exactly
 from tiebeam.protocol.extensions import TASK_KEY
 
 MAX_CALLS = 500

@@ -4,8 +4,7 @@ import math
 from decimal import Decimal
 from typing import Any
 
-from tiebeam.protocol import wire
-from tiebeam.protocol.arguments import encode_exactly
+from tiebeam.extension import encode_exactly, wire
 
 MAX_VALUES = 2_000_000
 """A list may hold another many times over, and so be vast as JSON while it is small in the sandbox."""

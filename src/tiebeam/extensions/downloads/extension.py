@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from urllib.parse import quote
 
-from tiebeam.content import EmbeddedResource, FileBlock
-from tiebeam.errors import ToolError
 from tiebeam.extension import (
     Arguments,
     Call,
+    EmbeddedResource,
     Entry,
     Extension,
+    FileBlock,
     Handler,
     Host,
     Invocation,
@@ -21,13 +21,14 @@ from tiebeam.extension import (
     Stage,
     Step,
     Tool,
+    ToolError,
     Worker,
     digest,
     endpoint_url,
+    wire,
 )
 from tiebeam.extensions.contents import VS_CODE_NAMES, as_text, authority
 from tiebeam.extensions.downloads import links, stored
-from tiebeam.protocol import wire
 
 LINK_LIFETIME = 900
 """Seconds for which a link works."""

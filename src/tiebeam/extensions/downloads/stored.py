@@ -7,9 +7,7 @@ from collections.abc import AsyncIterator
 import msgspec
 from msgspec import Struct
 
-from tiebeam.caller import Caller
-from tiebeam.errors import Unsendable
-from tiebeam.extension import LONGEST_TIME, StateUnavailable, Store, digest
+from tiebeam.extension import LONGEST_TIME, Caller, StateUnavailable, Store, Unsendable, digest
 
 MIB = 1024 * 1024
 MAX_SIZE = 48 * MIB

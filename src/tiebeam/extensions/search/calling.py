@@ -6,7 +6,6 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from tiebeam.errors import ToolError
 from tiebeam.extension import (
     Arguments,
     Call,
@@ -17,10 +16,11 @@ from tiebeam.extension import (
     RawResult,
     Stage,
     Step,
+    ToolError,
     Worker,
+    wire,
 )
 from tiebeam.extensions.inner_calls import InnerCall, find_tool
-from tiebeam.protocol import wire
 
 
 class _Undecoded(Struct):

@@ -13,15 +13,27 @@ from msgspec import Raw
 from msgspec.structs import replace
 from pydantic import Field
 
-from tiebeam.caller import Caller
-from tiebeam.errors import DefinitionError, needs_extra
-from tiebeam.extension import Entry, Extension, Host, Invocation, Json, Kind, Stage, Step, Tool, Worker
+from tiebeam.extension import (
+    Caller,
+    DefinitionError,
+    Entry,
+    Extension,
+    Host,
+    Invocation,
+    Json,
+    Kind,
+    Stage,
+    Step,
+    Tool,
+    Worker,
+    needs_extra,
+    present,
+    wire,
+)
 from tiebeam.extensions.inner_calls import check_names_are_free, is_for_model
 from tiebeam.extensions.search import calling
 from tiebeam.extensions.search.finder import Finder
 from tiebeam.extensions.search.overview import overview
-from tiebeam.fields import present
-from tiebeam.protocol import wire
 
 _CALLING = (calling.call_read_tool, calling.call_tool)
 _REMEMBERED_LISTS = 32

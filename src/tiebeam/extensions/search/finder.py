@@ -9,12 +9,10 @@ from collections.abc import Callable, Iterable, Iterator
 from time import monotonic
 from typing import TYPE_CHECKING, TypeVar
 
-from tiebeam.errors import DefinitionError
-from tiebeam.extension import Call, Entry, Worker
+from tiebeam.extension import Call, DefinitionError, Entry, Worker, wire
 from tiebeam.extensions.search import documents
 from tiebeam.extensions.search.documents import Document
 from tiebeam.extensions.search.lexical import WordIndex
-from tiebeam.protocol import wire
 
 if TYPE_CHECKING:
     from tiebeam.extensions.search.meaning import MeaningIndex, Model, Vector

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tiebeam.errors import DefinitionError
+from tiebeam.extension import DefinitionError
 from tiebeam.extensions.search.lexical import UNIT
 
 # ONNX Runtime reports to its maker unless this is set before it loads.

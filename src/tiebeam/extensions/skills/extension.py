@@ -8,8 +8,7 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
-from tiebeam.errors import DefinitionError
-from tiebeam.extension import Extension, Host, Json, Method, Revision, Worker
+from tiebeam.extension import DefinitionError, Extension, Host, Json, Method, Revision, Worker
 from tiebeam.extensions.files import POLL_INTERVAL
 from tiebeam.extensions.skills import folder
 from tiebeam.extensions.skills.folder import MANIFEST, Files

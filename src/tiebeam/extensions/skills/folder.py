@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tiebeam.errors import DefinitionError
+from tiebeam.extension import DefinitionError
 
 MANIFEST = "SKILL.md"
 MAX_ENTRIES = 20_000

@@ -5,12 +5,23 @@ from urllib.parse import quote, unquote
 
 from msgspec import Struct
 
-from tiebeam.content import UNKNOWN_TYPE, EmbeddedResource, guess_type
-from tiebeam.errors import ToolError, did_you_mean, quoted
-from tiebeam.extension import Call, Entry, Invocation, Json, Method, Worker
+from tiebeam.extension import (
+    UNKNOWN_TYPE,
+    Call,
+    EmbeddedResource,
+    Entry,
+    Invocation,
+    Json,
+    Method,
+    ToolError,
+    Worker,
+    did_you_mean,
+    guess_type,
+    quoted,
+    wire,
+)
 from tiebeam.extensions.contents import as_text
 from tiebeam.extensions.skills.skill import Skill
-from tiebeam.protocol import wire
 
 PAGE_SIZE = 100
 """Unless the server sets `page_size`."""

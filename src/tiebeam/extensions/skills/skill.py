@@ -6,11 +6,9 @@ import re
 from typing import Any
 from urllib.parse import quote
 
-from tiebeam.errors import DefinitionError, quoted
-from tiebeam.extension import Json
+from tiebeam.extension import DefinitionError, Json, quoted, wire
 from tiebeam.extensions.skills.folder import MANIFEST, Files
 from tiebeam.extensions.yaml_values import read_yaml
-from tiebeam.protocol import wire
 
 MAX_FILES = 512
 MAX_SIZE = 16 * 1024 * 1024

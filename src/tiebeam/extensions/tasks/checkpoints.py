@@ -14,8 +14,7 @@ from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any
 
-from tiebeam.errors import DefinitionError
-from tiebeam.extension import Call, Checkpoint, Checkpoints
+from tiebeam.extension import Call, Checkpoint, Checkpoints, DefinitionError
 from tiebeam.extensions.tasks.values import from_stored, to_stored
 
 MAX_STEPS = 100_000

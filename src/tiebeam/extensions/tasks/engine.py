@@ -21,8 +21,7 @@ import sqlalchemy
 from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer, SetWorkflowID
 from dbos import error as dbos_errors
 
-from tiebeam.errors import DefinitionError
-from tiebeam.extension import TIMEOUT, StateUnavailable, Worker, patiently
+from tiebeam.extension import TIMEOUT, DefinitionError, StateUnavailable, Worker, patiently
 
 T = TypeVar("T")
 CONNECTIONS = 4

@@ -5,9 +5,9 @@ import importlib.util
 from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Any
 
-from tiebeam.errors import DefinitionError, needs_extra
 from tiebeam.extension import (
     Call,
+    DefinitionError,
     Entry,
     Extension,
     Host,
@@ -19,6 +19,7 @@ from tiebeam.extension import (
     Step,
     Tool,
     Worker,
+    needs_extra,
 )
 from tiebeam.extensions.tasks import following, methods, steps, tools
 from tiebeam.extensions.tasks.service import Tasks

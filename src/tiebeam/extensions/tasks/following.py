@@ -5,11 +5,19 @@ import contextlib
 import math
 from time import monotonic
 
-from tiebeam.errors import MissingCapability, ToolError
-from tiebeam.extension import Call, Json, Request, StateUnavailable, Tool, error_result
+from tiebeam.extension import (
+    Call,
+    Json,
+    MissingCapability,
+    Request,
+    StateUnavailable,
+    Tool,
+    ToolError,
+    error_result,
+    present,
+)
 from tiebeam.extensions.tasks.records import POLL_INTERVAL, Task
 from tiebeam.extensions.tasks.service import Tasks
-from tiebeam.fields import present
 from tiebeam.protocol.extensions import TASK_KEY, TASKS
 
 HANDLE_FIELD = "_task"

@@ -6,11 +6,10 @@ from functools import partial
 
 from msgspec import Struct
 
-from tiebeam.extension import Call, Json, Listening, Method, StateUnavailable, Worker
+from tiebeam.extension import Call, Json, Listening, Method, StateUnavailable, Worker, wire
 from tiebeam.extensions.tasks.following import require_extension
 from tiebeam.extensions.tasks.records import POLL_INTERVAL
 from tiebeam.extensions.tasks.service import Tasks
-from tiebeam.protocol import wire
 
 MAX_WATCHED = 100
 _WATCH_INTERVAL = 5.0

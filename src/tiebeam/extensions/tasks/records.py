@@ -10,10 +10,7 @@ from typing import Any, Literal
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from tiebeam.errors import ToolError
-from tiebeam.extension import Json, Store, notice
-from tiebeam.fields import present
-from tiebeam.protocol import wire
+from tiebeam.extension import Json, Store, ToolError, notice, present, wire
 
 POLL_INTERVAL = 1.0
 AFTER_CANCEL = (

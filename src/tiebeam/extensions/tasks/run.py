@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, cast
 
 from msgspec import Raw
 
-from tiebeam.caller import Caller
-from tiebeam.errors import ToolError
 from tiebeam.extension import (
     CHUNK_KEY,
+    REVISIONS,
     Arguments,
     Call,
+    Caller,
     Checkpoints,
     Delivery,
     Entry,
@@ -31,17 +31,16 @@ from tiebeam.extension import (
     Request,
     Session,
     StateUnavailable,
+    ToolError,
     Worker,
     digest,
     error_result,
+    present,
+    wire,
 )
 from tiebeam.extensions.tasks.changes import Changes
 from tiebeam.extensions.tasks.checkpoints import StoredCheckpoints, current_step
 from tiebeam.extensions.tasks.records import Ending, Head, Job, Live, Task, address, encode_ending, now
-from tiebeam.fields import present
-from tiebeam.protocol import wire
-from tiebeam.protocol.revisions import REVISIONS
-from tiebeam.protocol.wire import Params, RequestMeta, RpcError
 
 if TYPE_CHECKING:
     from tiebeam.extensions.tasks.engine import Journal
@@ -56,14 +55,14 @@ def _request_for(job: Job, original: Request | None) -> Request:
     """A task asks for all progress and log messages, whatever the request that started it wanted."""
     session = Session(REVISIONS[job.revision])
     session.capabilities, session.log_level = job.capabilities, "debug"
-    meta = RequestMeta(job.id, capabilities=job.capabilities, log_level="debug")
+    meta = wire.RequestMeta(job.id, capabilities=job.capabilities, log_level="debug")
     data, id, caller = b'{"params":{}}', cast("int | str", job.id), Caller(job.caller, job.scopes, job.claims)
     headers = None
     if original:
         data, id, caller, headers = original.data, original.id, original.caller, original.headers
         meta.traceparent, meta.tracestate = original.meta.traceparent, original.meta.tracestate
         meta.client, session.opened_by = original.client, original.session.opened_by
-    params = Params(arguments=Raw(job.arguments.encode()))
+    params = wire.Params(arguments=Raw(job.arguments.encode()))
     return Request(
         data, id, "tools/call", params, meta, session, caller, headers, session.revision, monotonic()
     )
@@ -172,10 +171,12 @@ class Run(Call):
         return encode_ending("completed", result=result)
 
     def encode_error(self, error: ToolError) -> tuple[bytes, int]:
-        if error.code != "INTERNAL_ERROR" and not isinstance(error, RpcError):
+        if error.code != "INTERNAL_ERROR" and not isinstance(error, wire.RpcError):
             return self.encode_result(error_result(error)), 200
         failure = {"code": wire.INTERNAL_ERROR, "message": error.message, "data": error.to_wire()}
-        return encode_ending("failed", error=error.to_rpc() if isinstance(error, RpcError) else failure), 200
+        return encode_ending(
+            "failed", error=error.to_rpc() if isinstance(error, wire.RpcError) else failure
+        ), 200
 
     def finish(self, reply: bytes | None, status: int = 200) -> None:
         if questions := self.part(Questions):  # They may still be its request's.

@@ -10,27 +10,31 @@ from collections.abc import Awaitable, Callable, Coroutine
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from tiebeam.caller import Caller
-from tiebeam.errors import DefinitionError, ToolError, outcome_unknown, overloaded, quoted
 from tiebeam.extension import (
     HEARTBEAT,
     LONGEST_TIME,
     TIMEOUT,
     Call,
+    Caller,
     Component,
+    DefinitionError,
     Json,
     Shares,
     StateUnavailable,
+    ToolError,
     Worker,
     digest,
     error_result,
+    outcome_unknown,
+    overloaded,
+    quoted,
     reference_for,
+    wire,
 )
 from tiebeam.extensions.tasks.changes import Changes
 from tiebeam.extensions.tasks.orphans import Orphans
 from tiebeam.extensions.tasks.records import Ending, Head, Job, Live, Task, address, encode_ending, now
 from tiebeam.extensions.tasks.run import Run
-from tiebeam.protocol import wire
 
 if TYPE_CHECKING:
     from tiebeam.extensions.tasks.engine import Engine, Journal

@@ -8,8 +8,7 @@ from functools import partial
 from msgspec.structs import replace
 from pydantic_core import to_jsonable_python
 
-from tiebeam.errors import ToolError
-from tiebeam.extension import Arguments, Call, Entry, Handler, Json, Stage, Step, Tool
+from tiebeam.extension import Arguments, Call, Entry, Handler, Json, Stage, Step, Tool, ToolError
 from tiebeam.extensions.tasks import following
 from tiebeam.extensions.tasks.records import Job, Live, Task
 from tiebeam.extensions.tasks.run import Run

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 
-from tiebeam.errors import DefinitionError
-from tiebeam.extension import Host, Invocation, RawResult, Worker
+from tiebeam.extension import DefinitionError, Host, Invocation, RawResult, Worker
 from tiebeam.extensions.tasks.following import follow
 from tiebeam.extensions.tasks.records import AFTER_CANCEL
 from tiebeam.extensions.tasks.service import Tasks

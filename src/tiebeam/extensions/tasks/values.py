@@ -8,8 +8,7 @@ import json
 import pkgutil
 from typing import Any
 
-from tiebeam.errors import DefinitionError
-from tiebeam.extension import Answer, Root, Sample, adapter
+from tiebeam.extension import Answer, DefinitionError, Root, Sample, adapter
 
 _MARK = "$typed"
 _STORED_NAMES: dict[type, str] = {

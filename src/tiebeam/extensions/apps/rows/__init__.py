@@ -5,8 +5,7 @@ import re
 from pathlib import Path
 
 from tiebeam import __version__
-from tiebeam.content import EmbeddedResource
-from tiebeam.extension import Context
+from tiebeam.extension import Context, EmbeddedResource
 from tiebeam.extensions.contents import authority
 from tiebeam.protocol.extensions import VIEW_TYPE
 
