@@ -9,8 +9,7 @@ from msgspec import Raw
 
 from tiebeam.errors import DefinitionError, quoted
 from tiebeam.protocol import wire
-from tiebeam.protocol.headers import Mirrored as Mirrored
-from tiebeam.protocol.headers import mirrored_arguments
+from tiebeam.protocol.headers import Mirrored, mirrored_arguments
 from tiebeam.protocol.wire import Json
 
 

@@ -10,9 +10,10 @@ from msgspec import Raw, Struct
 from tiebeam import __version__
 from tiebeam.client.connection import Connection, Fields, Listener, Transport, decoded, field
 from tiebeam.client.errors import ConnectionFailed, ProtocolError, malformed
-from tiebeam.client.headers import Mirrored, read_header_marks, request_headers
+from tiebeam.client.headers import read_header_marks, request_headers
 from tiebeam.errors import DefinitionError, quoted
 from tiebeam.protocol import revisions, wire
+from tiebeam.protocol.headers import Mirrored
 from tiebeam.protocol.revisions import REVISIONS, Revision
 from tiebeam.protocol.wire import PREFIX, Json
 

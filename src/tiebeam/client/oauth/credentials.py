@@ -7,6 +7,14 @@ from tiebeam.client.oauth import issuers
 from tiebeam.client.oauth.issuers import Issuer, OAuthClient, Tokens
 
 
+def checked_client(id: str, secret: str | None, private_key: str | None) -> OAuthClient:
+    """A client from the config. A key that cannot sign is refused now, rather than at the first request."""
+    client = OAuthClient(id, secret and secret.strip(), private_key=private_key)
+    if private_key:
+        issuers.assertion(client, audience="trial")
+    return client
+
+
 class ClientCredentials:
     """The secret goes to `issuer` alone. Without one, it goes no further than the server's own host."""
 

@@ -11,9 +11,8 @@ from typing import Annotated
 from pydantic import Field
 
 from tiebeam import DefinitionError, Server
-from tiebeam.client import Transport
+from tiebeam.client import Transport, checked_revision
 from tiebeam.client.http import Credentials, Http
-from tiebeam.client.session import checked_revision
 from tiebeam.client.stdio import Stdio, basic_environment
 from tiebeam.toolkit import Secrets, checked_headers, is_secret_name
 from tiebeam.toolsets.mcp.gateway import Gateway
@@ -158,10 +157,7 @@ def _login(url: str | None, is_wanted: bool | None) -> _OwnCredentials:
 def _client_credentials(
     url: str, id: str, secret: str | None, key: str | None, scopes: Sequence[str], issuer: str | None
 ) -> _OwnCredentials:
-    from tiebeam.client.oauth.credentials import ClientCredentials
-    from tiebeam.client.oauth.issuers import OAuthClient, assertion
+    from tiebeam.client.oauth.credentials import ClientCredentials, checked_client
 
-    client = OAuthClient(id, secret and secret.strip(), private_key=key)
-    if key:
-        assertion(client, url)  # Refuses a key that cannot sign.
+    client = checked_client(id, secret, key)
     return lambda _: ClientCredentials(url, client, scopes, issuer)

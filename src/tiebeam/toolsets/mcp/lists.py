@@ -5,8 +5,7 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from tiebeam.client import ConnectionFailed, ProtocolError, Session
-from tiebeam.client.session import LISTS
+from tiebeam.client import LISTS, ConnectionFailed, ProtocolError, Session
 from tiebeam.toolkit import wire
 from tiebeam.toolsets.declaring import brief
 from tiebeam.toolsets.mcp.upstream import CONNECT_TIMEOUT, logger

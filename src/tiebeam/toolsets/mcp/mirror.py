@@ -7,8 +7,7 @@ from typing import Any
 from msgspec import Raw
 
 from tiebeam import Server, ToolError
-from tiebeam.client import Session, tools
-from tiebeam.client.connection import field
+from tiebeam.client import Session, call_tool, field, requires_task
 from tiebeam.extension import Entry, Invocation, Json, RawResult
 from tiebeam.toolkit import present, quoted
 from tiebeam.toolsets import STAND_IN
@@ -96,7 +95,7 @@ class Mirror:
         options["meta"] = entry.get("_meta")
         try:
             if kind == "tools":
-                self._add_tool(key, entry, options, faults, is_task=tools.requires_task(given))
+                self._add_tool(key, entry, options, faults, is_task=requires_task(given))
             elif kind == "prompts":
                 self._add_prompt(key, entry, options)
             else:
@@ -127,10 +126,10 @@ class Mirror:
             relay = self._relay_of(_invocation)
             if key_lengths:
                 arguments, given = keys.with_callers_keys(_invocation, key_lengths)
-                result = await relay.send(_invocation, tools.call_tool, name, arguments)
+                result = await relay.send(_invocation, call_tool, name, arguments)
                 keys.restore(result, given)
             else:
-                result = await relay.send(_invocation, tools.call_tool, name, Raw(_invocation.arguments.json))
+                result = await relay.send(_invocation, call_tool, name, Raw(_invocation.arguments.json))
             self.unlisted.learn_from(result["content"], _invocation.worker)
             return RawResult(result)
 

@@ -9,8 +9,16 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from tiebeam import Context
-from tiebeam.client import APPS, ConnectionFailed, Fields, ProtocolError, RequestOptions, Session
-from tiebeam.client.session import CAPABILITIES, LOG_LEVEL
+from tiebeam.client import (
+    APPS,
+    CAPABILITIES,
+    LOG_LEVEL,
+    ConnectionFailed,
+    Fields,
+    ProtocolError,
+    RequestOptions,
+    Session,
+)
 from tiebeam.extension import Invocation, Json, Request, Worker
 from tiebeam.toolkit import wire
 from tiebeam.toolsets.mcp import results
@@ -22,7 +30,7 @@ from tiebeam.toolsets.mcp.upstream import ListFollower, Upstream, Watchers
 PREPARATION_WAIT = 2
 """Seconds that a call waits for a log level or a subscription to take effect."""
 Send = Callable[[Session, str, Any, RequestOptions], Awaitable[Fields]]
-"""`client.tools.call_tool`, or `Session.request`."""
+"""`client.call_tool`, or `Session.request`."""
 
 
 class _Params(Struct, gc=False):

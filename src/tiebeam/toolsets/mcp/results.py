@@ -6,9 +6,7 @@ from typing import Any
 from msgspec import Raw
 
 from tiebeam import MissingCapability, ToolError
-from tiebeam.client import ConnectionFailed, Fields, ProtocolError
-from tiebeam.client.connection import field
-from tiebeam.client.errors import malformed
+from tiebeam.client import ConnectionFailed, Fields, ProtocolError, field, malformed
 from tiebeam.extension import Invocation, Json
 from tiebeam.toolkit import Secrets, conceal, decode_exactly, encode_exactly, wire
 from tiebeam.toolsets.declaring import brief, lost

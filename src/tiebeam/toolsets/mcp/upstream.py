@@ -8,10 +8,17 @@ from collections.abc import Callable, Mapping
 from time import monotonic
 from typing import Protocol
 
-from tiebeam.client import APPS, VIEW_TYPE, ConnectionFailed, Listener, ProtocolError, Session
+from tiebeam.client import (
+    APPS,
+    LIST_CAPABILITIES,
+    VIEW_TYPE,
+    ConnectionFailed,
+    Listener,
+    ProtocolError,
+    Session,
+    Subscriptions,
+)
 from tiebeam.client.http import Credentials
-from tiebeam.client.session import LIST_CAPABILITIES
-from tiebeam.client.subscriptions import Subscriptions
 from tiebeam.extension import Json
 from tiebeam.toolsets.declaring import brief
 from tiebeam.toolsets.mcp.options import Options
