@@ -506,3 +506,32 @@ async def test_a_number_keeps_every_digit(load):
         "/a?least=12345678901234567.89",
         b'{"lines":[{"amount":12345678901234567.89}]}',
     )
+
+
+@pytest.mark.parametrize(
+    ("keywords", "expected"),
+    [
+        ({"format": "byte"}, b"/9j/"),
+        ({"format": "base64"}, b"/9j/"),
+        ({"contentEncoding": "base64", "contentMediaType": "image/jpeg"}, b"/9j/"),
+        ({"format": "binary"}, b"\xff\xd8\xff"),
+        ({}, b"\xff\xd8\xff"),
+    ],
+)
+async def test_a_body_stays_in_base64_where_the_api_wants_that(load, keywords, expected):
+    paths = {"/cover": with_body(ref("Cover"), "image/jpeg")}
+    async with load(paths, schemas={"Cover": TEXT | keywords}) as tools:
+        assert "in base64" in (await tools.schemas())["send"]["properties"]["body"]["description"]
+        sent = await tools.sent(body="/9j/")
+    assert (sent.body, sent.headers["content-type"]) == (expected, "image/jpeg")
+
+
+async def test_header_parameters_that_openapi_ignores(load):
+    ignored = [
+        {"name": name, "in": "header", "required": True, "schema": TEXT | {"default": "text/csv"}}
+        for name in ("Accept", "Content-Type", "Authorization")
+    ]
+    async with load({"/notes": with_body(thing(text=TEXT), parameters=ignored)}) as tools:
+        assert (await tools.schemas())["send"]["properties"].keys() == {"text"}
+        sent = await tools.sent(text="a")
+    assert (sent.headers["content-type"], "text/csv" in sent.headers.values()) == ("application/json", False)

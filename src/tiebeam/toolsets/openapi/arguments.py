@@ -20,6 +20,7 @@ from .schemas import Converter
 from .swagger import is_true
 
 _IMPLIED_HEADERS = ("accept", "content-type", "content-length", "authorization", "host", "user-agent")
+"""Header parameters that need no value even if required. OpenAPI 3 ignores some, and the HTTP client sets the rest."""
 _FLAT_KEYWORDS = {"type", "properties", "required", "description", "additionalProperties", "default"}
 _MERGE_PATCH, _JSON_PATCH = "application/merge-patch+json", "application/json-patch+json"
 _PATCH_STEP = {
@@ -176,8 +177,9 @@ class Arguments:
                 self._add_whole(schema, is_required, media if is_form else None, kind, description)
         else:
             self._refuse_bound_names(schema)
-            is_binary = self._is_binary(schema) or not is_text(kind)
-            note = f"{kind}{', in base64' * is_binary}. {description}".strip()
+            stays_base64 = any(map(_is_base64, self._converter.alternatives(schema)))
+            is_binary = self._is_binary(schema) or not (stays_base64 or is_text(kind))
+            note = f"{kind}{', in base64' * (is_binary or stays_base64)}. {description}".strip()
             self._add(Slot("body", "body", binary=is_binary), {"type": "string"}, is_required, note)
         # A parameter may choose the API's version, but the text is always sent in UTF-8.
         return kind if is_form else re.sub(r"(?i)(charset=)[^;]*", r"\1utf-8", written.strip())
@@ -293,6 +295,11 @@ def _is_file(schema: Json) -> bool:
     return schema.get("format") == "binary" or (
         "contentMediaType" in schema and "contentEncoding" not in schema
     )
+
+
+def _is_base64(schema: Json) -> bool:
+    """Whether the API itself wants base64. OpenAPI 3.0 says so with `format`, and 3.1 with `contentEncoding`."""
+    return schema.get("format") in ("byte", "base64") or schema.get("contentEncoding") == "base64"
 
 
 def _preference(kind: str, media: Json) -> tuple[bool, ...]:
