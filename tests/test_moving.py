@@ -316,6 +316,28 @@ async def test_fastmcps_variable_still_masks_errors(monkeypatch):
     assert (result.is_error, "hunter2" in result.text) == (True, False)
 
 
+@pytest.mark.parametrize(
+    ("lines", "variables", "is_shown"),
+    [
+        ("A=1\r\nFASTMCP_MASK_ERROR_DETAILS=true\r\n", {}, False),
+        ('export fastmcp_mask_error_details = "1"  # In production', {}, False),
+        ("FASTMCP_MASK_ERROR_DETAILS=true", {"FASTMCP_ENV_FILE": "production.env"}, False),
+        ("FASTMCP_MASK_ERROR_DETAILS=true", {"FASTMCP_MASK_ERROR_DETAILS": "false"}, True),
+        ("FASTMCP_MASK_ERROR_DETAILS=true\nFASTMCP_MASK_ERROR_DETAILS='False' # For now", {}, True),
+        ("# FASTMCP_MASK_ERROR_DETAILS=true", {}, True),
+    ],
+)
+async def test_fastmcps_env_file_still_masks_errors(tmp_path, monkeypatch, lines, variables, is_shown):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / variables.get("FASTMCP_ENV_FILE", ".env")).write_bytes(lines.encode())
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    server = fastmcp.FastMCP()
+    server.add_tool(lambda: {}["hunter2"], "fail")
+    async with Client(server) as client:
+        assert ("hunter2" in (await client.call_tool("fail")).text) == is_shown
+
+
 def test_fastmcps_variables_still_choose_the_transport_and_port(tmp_path):
     (tmp_path / "app.py").write_text("from tiebeam.compat.fastmcp import FastMCP\nFastMCP().run()")
     port = free_port()

@@ -2,7 +2,9 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NoReturn
 
 from tiebeam import dependencies
@@ -20,6 +22,7 @@ __all__ = [
 ]  # fmt: skip
 PromptError = ResourceError = ToolError
 _OFF = ("", "0", "false", "f", "no", "n", "off")
+_MASK_VARIABLE = "FASTMCP_MASK_ERROR_DETAILS"
 
 
 class FastMCP(MovedServer):
@@ -30,7 +33,8 @@ class FastMCP(MovedServer):
 
     @property
     def masks_errors(self) -> bool:  # type: ignore[override]
-        return os.environ.get("FASTMCP_MASK_ERROR_DETAILS", "").lower() not in _OFF
+        value = os.environ.get(_MASK_VARIABLE)
+        return _env_file_masks_errors() if value is None else value.lower() not in _OFF
 
     def mount(
         self, other: Server, namespace: str | None = None, *, prefix: str | None = None, **options: Any
@@ -50,6 +54,22 @@ class FastMCP(MovedServer):
             if (value := os.environ.get(f"FASTMCP_{name.upper()}") if given is None else given) is not None:
                 keywords[name] = value
         super().run(transport or os.environ.get("FASTMCP_TRANSPORT"), **keywords)
+
+
+def _env_file_masks_errors() -> bool:
+    """FastMCP also reads its settings from `.env`, and losing this one would show crashes to the model.
+
+    Only a plain "off" counts as off, so a value in syntax that this does not know masks them.
+    """
+    path = os.environ.get("FASTMCP_ENV_FILE", ".env")
+    if not os.path.isfile(path):
+        return False
+    try:
+        text = Path(path).read_text(encoding="utf-8-sig", errors="replace")
+    except OSError:
+        return True
+    values = re.findall(rf"(?im)^[ \t]*(?:export +)?'?{_MASK_VARIABLE}'?[ \t]*=([^#\n]*)", text)
+    return bool(values) and values[-1].strip(" \t'\"").lower() not in _OFF
 
 
 def Depends(dependency: Callable[..., Any]) -> Any:
