@@ -10,6 +10,7 @@ from tiebeam.protocol import wire
 from tiebeam.protocol.arguments import decode_exactly, encode_exactly, exact_number
 from tiebeam.protocol.clients import MAX_DESCRIPTION, SAFE_NAME
 from tiebeam.protocol.headers import checked_headers, is_header_name
+from tiebeam.proxies import environment_proxy
 from tiebeam.secrets import Secrets, conceal, is_secret_name, mask_secrets
 from tiebeam.sources import watch_file
 
@@ -26,6 +27,7 @@ __all__ = [
     "defaults",
     "did_you_mean",
     "encode_exactly",
+    "environment_proxy",
     "exact_number",
     "follow",
     "guess_type",

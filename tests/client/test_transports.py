@@ -286,3 +286,23 @@ async def test_tls_and_a_proxy(workshop, tmp_path, monkeypatch):
     pool._tls.cache_clear()
     assert asked[0].startswith(b"CONNECT tools.test:443 ")
     assert b"Proxy-Authorization: Basic YW5uOnBAc3M=" in asked[0]
+
+
+@pytest.mark.parametrize(
+    ("host", "is_direct"),
+    [("192.0.2.1", True), ("app.localhost", True), ("0.0.0.0", True), ("198.51.100.1", False)],
+)
+async def test_which_hosts_go_through_the_proxy(monkeypatch, host, is_direct):
+    tried = set()
+
+    async def refuse(_protocol, host, _port, **_):
+        tried.add(host)
+        raise ConnectionRefusedError
+
+    monkeypatch.setattr(asyncio.get_running_loop(), "create_connection", refuse)
+    monkeypatch.setenv("http_proxy", "proxy.test:3128")
+    monkeypatch.setenv("no_proxy", "192.0.2.0/24")
+    with pytest.raises(ConnectionFailed):
+        async with Client(Http(f"http://{host}/mcp")):
+            pass
+    assert tried == {host if is_direct else "proxy.test"}

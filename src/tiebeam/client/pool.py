@@ -15,10 +15,10 @@ from typing import Any
 import httptools
 
 from tiebeam import __version__
-from tiebeam.addresses import is_loopback
 from tiebeam.client.errors import MAX_MESSAGE_SIZE, ConnectionFailed, os_reason, too_large
 from tiebeam.client.urls import Origin, basic_credentials, parse_url
 from tiebeam.errors import DefinitionError
+from tiebeam.proxies import environment_proxy
 
 CONNECT_TIMEOUT = 10
 KEEP_IDLE = 4
@@ -233,14 +233,9 @@ def _take_usable(idle: list[_Socket]) -> _Socket | None:
 
 
 def _proxy_for(origin: Origin) -> str | None:
-    if is_loopback(origin.host):
+    if not (named := environment_proxy(*origin)):
         return None
-    from urllib.request import getproxies, proxy_bypass
-
-    proxies = getproxies()
-    proxy = proxies.get(origin.scheme) or proxies.get("all")
-    if not proxy or proxy_bypass(f"{origin.host}:{origin.port}"):
-        return None
+    _, proxy = named
     return proxy if "://" in proxy else f"http://{proxy}"
 
 

@@ -1,16 +1,14 @@
 """How an API is reached: through which proxy, and trusting which certificates."""
 
 import contextlib
-import ipaddress
 import ssl
 import sys
-import urllib.request
 from pathlib import Path
 
 from msgspec import Struct
 
 from tiebeam import DefinitionError
-from tiebeam.toolkit import needs_extra
+from tiebeam.toolkit import environment_proxy, needs_extra
 
 with needs_extra("http"):
     from yarl import URL
@@ -26,11 +24,9 @@ class Network(Struct, frozen=True):
         """aiohttp's own `trust_env` would also send passwords from ~/.netrc, and take a thread for each call."""
         source, proxy = "proxy", self.proxy
         if proxy is None:
-            known = urllib.request.getproxies()
-            scheme = url.scheme if url.scheme in known else "all"
-            source, proxy = f"{scheme.upper()}_PROXY", known.get(scheme)
-            if not proxy or _is_direct(url, known.get("no", "")):
+            if not (named := environment_proxy(url.scheme, url.raw_host or "", url.port)):
                 return None
+            source, proxy = named
         if not (proxy := proxy.strip()):
             return None
         with contextlib.suppress(ValueError):
@@ -63,19 +59,3 @@ class Network(Struct, frozen=True):
             reason = "" if isinstance(error, ssl.SSLError) else f" {error.strerror}: {getattr(self, key)}."
             raise DefinitionError(f"{key} must be a PEM file of {wanted}.{reason}") from None
         return context
-
-
-def _is_direct(url: URL, exceptions: str) -> bool:
-    """A proxy cannot reach this machine's loopback, and should not see what is sent there."""
-    host = url.raw_host or ""
-    if f".{host}".endswith(".localhost") or urllib.request.proxy_bypass(f"{host}:{url.port}"):
-        return True
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return False
-    for entry in exceptions.split(","):  # urllib knows no ranges, such as 10.0.0.0/8.
-        with contextlib.suppress(ValueError):
-            if address in ipaddress.ip_network(entry.strip(), strict=False):
-                return True
-    return address.is_loopback or address.is_unspecified
