@@ -188,6 +188,8 @@ def guarded(monkeypatch, tmp_path):
         return JSONResponse({"issuer": url, "token_endpoint": f"{url}/token"})
 
     async def token(request):
+        if "outage" in issued:
+            return JSONResponse({}, 503)
         issued.append((request.headers["authorization"], parse_qs((await request.body()).decode())))
         valid[value := f"issued-token-{len(issued)}"] = "robot"
         return JSONResponse({"access_token": value, "expires_in": 3600})
@@ -224,6 +226,17 @@ async def test_client_credentials_are_fetched_once_and_again_when_refused(guarde
             "UPSTREAM_UNAUTHORIZED",
             2,
         )
+
+
+async def test_a_token_serves_to_its_end_while_its_issuer_is_down(guarded, monkeypatch):
+    url, valid, issued = guarded
+    gateway = mcp.create_server(url=f"{url}/mcp", required=True, client_id="robot", client_secret="s3cret")
+    async with Client(gateway) as client:
+        issued.append("outage")
+        monkeypatch.setattr(Tokens, "is_due", True)
+        assert (await client.call_tool("whoami")).data == ["robot", "HIDDEN"]
+        valid.clear()
+        assert (await client.call_tool("whoami")).error["code"] == "UNAVAILABLE"
 
 
 async def test_a_login_is_lent_to_http_callers_only_on_demand(guarded, tmp_path, monkeypatch, caplog):

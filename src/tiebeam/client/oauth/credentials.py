@@ -1,8 +1,10 @@
 """A program's own tokens, by the client credentials grant. They are kept in memory only."""
 
 import asyncio
+import contextlib
 from collections.abc import Mapping, Sequence
 
+from tiebeam.client.errors import ConnectionFailed
 from tiebeam.client.oauth import issuers
 from tiebeam.client.oauth.issuers import Issuer, OAuthClient, Tokens
 
@@ -34,7 +36,8 @@ class ClientCredentials:
         if self._tokens and self._tokens.is_due:
             async with self._lock:
                 if self._tokens.is_due:
-                    await self._fetch()
+                    with contextlib.suppress(ConnectionFailed):  # The old token has a little time left.
+                        await self._fetch()
         return self._tokens.access_token if self._tokens else None
 
     async def renew(self, refused: str | None, status: int, challenge: Mapping[str, str]) -> bool:
