@@ -1,18 +1,17 @@
 """One operation of an API as a tool."""
 
-import hashlib
 import uuid
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from tiebeam import Context, DefinitionError, Server, ToolError, ToolResult
 from tiebeam.extension import Invocation
 from tiebeam.toolkit import Secrets, decode_exactly, did_you_mean, is_header_name
 from tiebeam.toolsets.declaring import CallerParameters, Json
+from tiebeam.toolsets.idempotency import as_uuid, key_digest
 
 from . import answers
 from .bodies import read
@@ -137,9 +136,9 @@ class Operation(Struct):
     def _add_call_headers(self, context: Context, headers: dict[str, str], token: str | None) -> Secrets:
         """Add the headers that depend on who calls. Returns what the answer must not repeat."""
         if key := context.idempotency_key:
-            digest = _digest(context.caller.id, context.name, key)
+            digest = key_digest(context.caller.id, context.name, key)
             headers[self.key_header or "idempotency-key"] = (
-                _as_uuid(digest) if self.key_header else digest.hex()
+                as_uuid(digest) if self.key_header else digest.hex()
             )
         elif self.key_header:
             headers[self.key_header] = str(uuid.uuid4())
@@ -171,17 +170,8 @@ async def _as_user(
 
 
 def _own_key(caller: str, slot: Slot, value: Any) -> Any:
-    """Callers share the API's account, where one's idempotency key would fetch another's result."""
+    """The argument, with each idempotency key in it replaced by one that is unique to this caller."""
     if slot.place == "body" and isinstance(value, dict):
         keys = filter(is_idempotency_key, value)
         return value | {key: _own_key(caller, Slot(key, "field"), value[key]) for key in keys}
-    return _as_uuid(_digest(caller, value)) if slot.place != "body" and isinstance(value, str) else value
-
-
-def _digest(*parts: str) -> bytes:
-    return hashlib.sha256(msgspec.json.encode(parts)).digest()
-
-
-def _as_uuid(digest: bytes) -> str:
-    """The one form of key that every API takes."""
-    return str(uuid.UUID(bytes=digest[:16], version=4))
+    return as_uuid(key_digest(caller, value)) if slot.place != "body" and isinstance(value, str) else value

@@ -1,8 +1,6 @@
-"""Idempotency keys. The other server takes all our callers for one, so equal keys of two must differ there."""
+"""Replacing the idempotency keys in a call's arguments by keys that are unique to the caller, and back in the result."""
 
-import hashlib
 import re
-import uuid
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,12 +8,13 @@ from msgspec import Raw
 
 from tiebeam.extension import Invocation, Json
 from tiebeam.toolkit import wire
+from tiebeam.toolsets.idempotency import as_uuid, key_digest
 
 _UUID_LENGTH = 36
 
 
 def key_arguments(schema: Json) -> dict[str, int]:
-    """Those that are named like a key, each with the length that its replacement is to have."""
+    """The arguments that are named like a key, each with the length that its replacement must have."""
     return {
         name: _fitting_length(member)
         for name, member in schema.get("properties", {}).items()
@@ -36,11 +35,8 @@ def _fitting_length(schema: Any) -> int:
 
 
 def _derived_key(caller: str, key: str, length: int) -> str:
-    """A UUID wherever one fits, since some servers insist on that."""
-    digest = hashlib.sha256(wire.encode([caller, key])).digest()
-    if length == _UUID_LENGTH:
-        return str(uuid.UUID(bytes=digest[:16], version=4))
-    return digest.hex().ljust(length, "0")[:length]
+    digest = key_digest(caller, key)
+    return as_uuid(digest) if length == _UUID_LENGTH else digest.hex().ljust(length, "0")[:length]
 
 
 def with_callers_keys(invocation: Invocation, lengths: Mapping[str, int]) -> tuple[Raw, dict[str, str]]:
@@ -60,7 +56,7 @@ def restore(result: Json, given: Mapping[str, str]) -> None:
     """Where a result repeats a key, as `retryWith` does, it must be the one that the caller knows."""
     for sent, key in given.items():
         if not key.isprintable() or '"' in key or "\\" in key:
-            continue  # Its escapes would depend on how deep in JSON texts it stands.
+            continue  # It would need escaping, once for each JSON text that it is nested in.
         for name in result.keys() & {"content", "structuredContent"}:
             if sent.encode() in (data := wire.encode(result[name])):
                 result[name] = Raw(data.replace(sent.encode(), key.encode()))
