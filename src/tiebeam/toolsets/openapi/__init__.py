@@ -11,10 +11,10 @@ from tiebeam.toolsets.http.network import Network
 from tiebeam.toolsets.http.operation import Slashes, check_used
 from tiebeam.toolsets.http.upstream import MAX_RESPONSE_SIZE, Upstream
 
-from .arguments import Policy
 from .document import load
 from .names import safe_name
 from .operations import METHODS, Operations
+from .policy import Policy
 
 _log = logging.getLogger("tiebeam")
 

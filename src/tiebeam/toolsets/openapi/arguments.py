@@ -4,53 +4,25 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from msgspec import Struct
-
 from tiebeam import DefinitionError
 from tiebeam.toolkit import HOLD_ONE, HOLD_SEVERAL, quoted
-from tiebeam.toolsets.declaring import Json, Parameters, closed_object
+from tiebeam.toolsets.declaring import Json, closed_object
 from tiebeam.toolsets.http.bodies import essence, is_json, is_text
-from tiebeam.toolsets.http.operation import Requirement, Slashes, header_slot
-from tiebeam.toolsets.http.styles import BYTES, FORM, JSON, MULTIPART, Slot
-from tiebeam.toolsets.http.upstream import Upstream, is_idempotency_key
+from tiebeam.toolsets.http.operation import Requirement, header_slot
+from tiebeam.toolsets.http.styles import FORM, MULTIPART, Slot
+from tiebeam.toolsets.http.upstream import is_idempotency_key
 
+from .document import as_object
+from .flattening import FLAT_KEYWORDS, flattened, tag_values
 from .keywords import without_null
+from .media_types import JSON_PATCH, PATCH_STEP, concrete_type, is_base64, is_file, preference
 from .names import safe_name
+from .policy import Policy
 from .schemas import Converter
 from .swagger import is_true
 
 _IMPLIED_HEADERS = ("accept", "content-type", "content-length", "authorization", "host", "user-agent")
 """Header parameters that need no value even if required. OpenAPI 3 ignores some, and the HTTP client sets the rest."""
-_FLAT_KEYWORDS = {"type", "properties", "required", "description", "additionalProperties", "default"}
-_MERGE_PATCH, _JSON_PATCH = "application/merge-patch+json", "application/json-patch+json"
-_PATCH_STEP = {
-    "type": "object",
-    "properties": {
-        "op": {"enum": ["add", "remove", "replace", "move", "copy", "test"]},
-        "path": {"type": "string", "description": "A JSON Pointer."},
-        "from": {"type": "string"},
-        "value": {},
-    },
-    "required": ["op", "path"],
-}
-
-
-class Policy(Struct):
-    """What the toolset's keys say about parameters, by the names that the API has for them."""
-
-    upstream: Upstream
-    slashes: Slashes
-    bound: Parameters
-    omit: Collection[str]
-    header_arguments: Collection[str]
-    seen: set[str] = set()
-    """The names in the operations so far, by which a misspelt key is found."""
-
-    def spelling(self, name: str, place: str) -> str:
-        """The config's own spelling of a header's name."""
-        named = (*self.bound, *self.omit, *self.header_arguments) if place == "header" else ()
-        self.seen.add(found := next((each for each in named if each.lower() == name.lower()), name))
-        return found
 
 
 class Arguments:
@@ -109,7 +81,7 @@ class Arguments:
     def add_parameter(self, parameter: Json) -> None:
         name, place, policy = parameter["name"], parameter["in"], self._policy
         is_required = is_true(parameter.get("required")) or place == "path"
-        kind, media = next(iter(_table(parameter.get("content")).items()), ("", parameter))
+        kind, media = next(iter(as_object(parameter.get("content")).items()), ("", parameter))
         style = "json" if kind and is_json(essence(kind)) else parameter.get("style")
         explode = is_true(parameter.get("explode", place == "query" and style in (None, "form")))
         if place == "path":
@@ -125,12 +97,12 @@ class Arguments:
         else:
             self._pass_over(name, place, is_required)
             return
-        schema = without_null(self._converter.convert(_table(media).get("schema")))
+        schema = without_null(self._converter.convert(as_object(media).get("schema")))
         # GitLab types a project's id as an integer, but also takes a path such as group/app.
         if slot.slashes == "encode" and schema.get("type") == "integer":
             schema["type"] = ["integer", "string"]
         if slot.media_type == FORM:
-            slot.members = self._form_fields(schema, _table(media))
+            slot.members = self._form_fields(schema, as_object(media))
         self._add(slot, schema, is_required, parameter.get("description"))
 
     def _pass_over(self, name: str, place: str, is_required: bool) -> None:
@@ -155,29 +127,29 @@ class Arguments:
 
     def add_body(self, body: Json, content: Mapping[str, Json]) -> str:
         """Returns the media type to send."""
-        written = min(content, key=lambda kind: _preference(essence(kind), content[kind]))
+        written = min(content, key=lambda kind: preference(essence(kind), content[kind]))
         media, is_required = content[written], is_true(body.get("required"))
         schema, kind = self._converter.convert(media.get("schema")), essence(written)
         if "*" in kind or not re.fullmatch(r"[\w.+-]+/[\w.+-]+(\s*;[ -~]*)?", written.strip(), re.ASCII):
-            written = kind = _concrete(kind, schema)
+            written = kind = concrete_type(kind, schema)
         if kind == MULTIPART and "properties" not in schema and self._is_binary(schema):
             # A form has only named fields. Jira's description gives none, and its manual this one.
             schema = {"type": "object", "properties": {"file": schema}, "required": ["file"]}
-        if kind == _JSON_PATCH and schema.get("type") != "array" and "anyOf" not in schema:
-            schema = {"type": "array", "items": _PATCH_STEP, "description": "A JSON Patch."}
+        if kind == JSON_PATCH and schema.get("type") != "array" and "anyOf" not in schema:
+            schema = {"type": "array", "items": PATCH_STEP, "description": "A JSON Patch."}
         is_form = kind in (FORM, MULTIPART) or (kind.startswith("multipart/") and "properties" in schema)
         texts = (body.get("description"), schema.get("description"))
         description = " ".join(dict.fromkeys(text for text in texts if text and isinstance(text, str)))
         if is_form or is_json(kind):
             tag = self._converter.discriminating_property(media.get("schema"))
-            flat, variants = _flattened(without_null(schema), tag)
+            flat, variants = flattened(without_null(schema), tag)
             if self._can_spread(flat, is_required, is_form):
                 self._spread(flat, is_required, media if is_form else None, kind, tag, variants)
             else:
                 self._add_whole(schema, is_required, media if is_form else None, kind, description)
         else:
             self._refuse_bound_names(schema)
-            stays_base64 = any(map(_is_base64, self._converter.alternatives(schema)))
+            stays_base64 = any(map(is_base64, self._converter.alternatives(schema)))
             is_binary = self._is_binary(schema) or not (stays_base64 or is_text(kind))
             note = f"{kind}{', in base64' * (is_binary or stays_base64)}. {description}".strip()
             self._add(Slot("body", "body", binary=is_binary), {"type": "string"}, is_required, note)
@@ -189,7 +161,7 @@ class Arguments:
         members, needed = schema.get("properties", {}), {*schema.get("required", ())}
         if is_form:
             return bool(members) and all(name in members for name, _ in self._members(schema))
-        is_plain = schema.keys() <= _FLAT_KEYWORDS and not schema.get("additionalProperties")
+        is_plain = schema.keys() <= FLAT_KEYWORDS and not schema.get("additionalProperties")
         is_apart = not any(self.slots[name].name in members for name in self._properties)
         return bool(
             members and is_plain and is_apart and needed <= members.keys() and (is_required or not needed)
@@ -223,7 +195,7 @@ class Arguments:
         if not is_required and (needed := arguments(schema.get("required", ()))):
             self.requirements.append(Requirement(needed, [*names.values()]))
         for variant in variants:
-            values = _tags(variant, str(tag))
+            values = tag_values(variant, str(tag))
             self.requirements.append(
                 Requirement(arguments(variant["required"]), arguments([str(tag)]), values)
             )
@@ -270,7 +242,7 @@ class Arguments:
         return fields
 
     def _field(self, name: str, schema: Json, media: Json) -> Slot:
-        encoding = _table(_table(media.get("encoding")).get(name))
+        encoding = as_object(as_object(media.get("encoding")).get(name))
         kind = str(encoding.get("contentType", "")).strip()
         usual = "form" if "explode" in encoding else "json" if is_json(essence(kind)) else "content"
         style = str(encoding.get("style", usual))
@@ -284,79 +256,7 @@ class Arguments:
         """Whether it is a file, or a list of files."""
         parts = [*self._converter.alternatives(schema)]
         items = (inner for part in parts for inner in self._converter.alternatives(part.get("items", {})))
-        return any(map(_is_file, parts)) or any(map(_is_file, items))
-
-
-def _table(value: Any) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
-def _is_file(schema: Json) -> bool:
-    return schema.get("format") == "binary" or (
-        "contentMediaType" in schema and "contentEncoding" not in schema
-    )
-
-
-def _is_base64(schema: Json) -> bool:
-    """Whether the API itself wants base64. OpenAPI 3.0 says so with `format`, and 3.1 with `contentEncoding`."""
-    return schema.get("format") in ("byte", "base64") or schema.get("contentEncoding") == "base64"
-
-
-def _preference(kind: str, media: Json) -> tuple[bool, ...]:
-    """JSON before forms. Of patches, the one that looks like the object itself, and a list of steps last."""
-    if kind in (FORM, MULTIPART) and _table(media.get("schema")).get("type") == "array":
-        return (True,) * 7  # A form cannot hold a bare list.
-    is_whole = is_json(kind) and kind != _JSON_PATCH
-    return (
-        kind != JSON,
-        kind != _MERGE_PATCH,
-        not is_whole,
-        kind != FORM,
-        kind != MULTIPART,
-        kind != _JSON_PATCH,
-    )
-
-
-def _concrete(wildcard: str, schema: Json) -> str:
-    if wildcard.startswith("text/"):
-        return "text/plain"
-    return BYTES if _is_file(schema) or wildcard.startswith(("image/", "audio/", "video/")) else JSON
-
-
-def _tags(variant: Json, tag: str) -> list[Any]:
-    shape = variant["properties"][tag]
-    return [shape["const"]] if "const" in shape else [*shape.get("enum", ())]
-
-
-def _flattened(schema: Json, tag: str | None) -> tuple[Json, list[Json]]:
-    """A choice of a parent's children as one object with all their fields, and those children."""
-    variants = schema.get("anyOf", [])
-    is_simple = all(
-        each.keys() <= _FLAT_KEYWORDS and not each.get("additionalProperties") for each in variants
-    )
-    if not (tag and variants and is_simple and all(_tags(each, tag) for each in variants)):
-        return schema, []
-    properties: Json = {}
-    for name in dict.fromkeys(name for each in variants for name in each["properties"]):
-        having = [each for each in variants if name in each["properties"]]
-        shapes = [*{repr(each["properties"][name]): each["properties"][name] for each in having}.values()]
-        shape = shapes[0] if len(shapes) == 1 else {"anyOf": shapes}
-        notes: list[Any] = [shape.get("description")]
-        needing = [each for each in having if name in each["required"]]
-        for lead, some in (("Only", having), ("Required", needing)):
-            if 0 < len(some) < len(variants):
-                notes.append(
-                    f"{lead} when {tag} is {' or '.join(str(v) for each in some for v in _tags(each, tag))}."
-                )
-        properties[name] = shape | ({"description": text} if (text := " ".join(filter(None, notes))) else {})
-    every = {"enum": [*dict.fromkeys(value for each in variants for value in _tags(each, tag))]}
-    properties[tag] = {
-        key: value for key, value in variants[-1]["properties"][tag].items() if key != "const"
-    } | every
-    required = [
-        name for name in variants[0]["required"] if all(name in each["required"] for each in variants)
-    ]
-    return {"type": "object", "properties": properties, "required": required}, variants
+        return any(map(is_file, parts)) or any(map(is_file, items))
 
 
 def _without(schema: Json, names: Collection[str]) -> Json:

@@ -82,6 +82,11 @@ def _from_json(text: str) -> Any:
         )
 
 
+def as_object(value: Any) -> Json:
+    """For a part of the document that should be an object, but may be missing or malformed."""
+    return value if isinstance(value, dict) else {}
+
+
 def find(document: Json, reference: str) -> Any:
     if not reference.startswith("#/"):
         raise DefinitionError(f"$ref {quoted(reference)} is outside the document. Bundle it into one file.")

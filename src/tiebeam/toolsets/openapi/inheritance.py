@@ -6,6 +6,8 @@ from typing import Any
 from tiebeam.toolkit import follow
 from tiebeam.toolsets.declaring import Json
 
+from .document import as_object
+
 
 class Inheritance:
     def __init__(self, document: Json) -> None:
@@ -15,8 +17,7 @@ class Inheritance:
     @functools.cached_property
     def _children(self) -> dict[str, list[str]]:
         children: dict[str, list[str]] = {}
-        named = follow(self._document, self._home.rstrip("/"))
-        for name, schema in named.items() if isinstance(named, dict) else ():
+        for name, schema in as_object(follow(self._document, self._home.rstrip("/"))).items():
             for parent in references(schema, "allOf"):
                 children.setdefault(parent, []).append(
                     self._home + name.replace("~", "~0").replace("/", "~1")
@@ -43,16 +44,12 @@ class Inheritance:
     def values(self, discriminator: Json, reference: str) -> list[str]:
         """The values of the discriminating property that choose this schema."""
         mapped = [value for value, target in self._mapping(discriminator).items() if target == reference]
-        schema = follow(self._document, reference)
-        own = schema if isinstance(schema, dict) else {}
+        own = as_object(follow(self._document, reference))
         named = own.get("x-discriminator-value") or own.get("x-ms-discriminator-value")
         return mapped or [str(named or reference.rpartition("/")[2])]
 
     def _mapping(self, discriminator: Json) -> dict[str, str]:
-        mapping = discriminator.get("mapping")
-        targets = (
-            {value: str(target) for value, target in mapping.items()} if isinstance(mapping, dict) else {}
-        )
+        targets = {value: str(target) for value, target in as_object(discriminator.get("mapping")).items()}
         return {value: target if "/" in target else self._home + target for value, target in targets.items()}
 
     def _discriminator(self, reference: str, seen: set[str]) -> Json | None:

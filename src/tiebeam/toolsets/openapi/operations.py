@@ -14,9 +14,10 @@ from tiebeam.toolsets.http.bodies import essence, is_json
 from tiebeam.toolsets.http.operation import Operation
 from tiebeam.toolsets.http.request import PLACEHOLDER, Template
 
-from .arguments import Arguments, Policy
-from .document import resolved
+from .arguments import Arguments
+from .document import as_object, resolved
 from .inheritance import Inheritance
+from .policy import Policy
 from .schemas import Converter
 from .swagger import is_true, upgraded
 
@@ -46,8 +47,7 @@ class Operations:
         self._inheritance = Inheritance(document)
         self.listed: list[Listed] = []
         self.unreadable: list[str] = []
-        paths = document.get("paths")
-        for path, item in paths.items() if isinstance(paths, dict) else ():
+        for path, item in as_object(document.get("paths")).items():
             try:
                 if not path.startswith("x-") and isinstance(item := resolved(document, item), dict):
                     self._list(path, item)
@@ -56,8 +56,7 @@ class Operations:
 
     def _list(self, path: str, item: Json) -> None:
         sources = {method: item.get(method.lower()) for method in (*METHODS, "TRACE")}
-        others = item.get("additionalOperations")
-        for method, source in (sources | (others if isinstance(others, dict) else {})).items():
+        for method, source in (sources | as_object(item.get("additionalOperations"))).items():
             if isinstance(source, dict):
                 self.listed.append(Listed(method.upper(), path, source, item.get("parameters")))
 
@@ -123,13 +122,8 @@ class Operations:
         return f"{path}?{fixed}" if fixed else path, [*parameters.values()]
 
     def _content(self, holder: Any) -> dict[str, Json]:
-        content = holder.get("content") if isinstance(holder, dict) else None
-        found = (
-            {kind: resolved(self._document, content[kind]) for kind in content}
-            if isinstance(content, dict)
-            else {}
-        )
-        return {kind: media if isinstance(media, dict) else {} for kind, media in found.items()}
+        content = as_object(as_object(holder).get("content"))
+        return {kind: as_object(resolved(self._document, media)) for kind, media in content.items()}
 
     def _accept(self, source: Json) -> dict[str, str]:
         """Asks for JSON where it is one of several forms, since some APIs give XML to whoever takes anything."""

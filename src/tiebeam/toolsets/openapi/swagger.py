@@ -4,6 +4,8 @@ from tiebeam.toolsets.declaring import Json
 from tiebeam.toolsets.http.bodies import essence
 from tiebeam.toolsets.http.styles import FORM, JSON, MULTIPART
 
+from .document import as_object
+
 _STYLES = {"ssv": "spaceDelimited", "tsv": "tabDelimited", "pipes": "pipeDelimited"}
 _NOT_OF_SCHEMA = ("name", "in", "required", "description", "deprecated")
 
@@ -20,7 +22,9 @@ def upgraded(parameters: list[Json], consumes: object) -> tuple[list[Json], Json
         return rest, None
     required = [name for name, field in fields.items() if is_true(field.get("required"))]
     properties = {name: _described(field) for name, field in fields.items()}
-    has_file = any("file" in (each.get("type"), _items(each).get("type")) for each in properties.values())
+    has_file = any(
+        "file" in (each.get("type"), as_object(each.get("items")).get("type")) for each in properties.values()
+    )
     forms = {*map(essence, kinds)} & {FORM, MULTIPART}
     media = {"schema": {"type": "object", "properties": properties, "required": required}, "encoding": fields}
     kind = MULTIPART if has_file or forms == {MULTIPART} else FORM
@@ -43,9 +47,5 @@ def _with_schema(parameter: Json) -> Json:
 
 
 def _described(field: Json) -> Json:
-    schema = field["schema"] if isinstance(field.get("schema"), dict) else {}
+    schema = as_object(field.get("schema"))
     return schema | ({"description": field["description"]} if "description" in field else {})
-
-
-def _items(schema: Json) -> Json:
-    return schema["items"] if isinstance(schema.get("items"), dict) else {}
