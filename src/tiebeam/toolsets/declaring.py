@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
-import msgspec
 from pydantic import Field
 
 from tiebeam import Caller, DefinitionError, ToolError
@@ -15,28 +14,18 @@ from tiebeam.toolkit import (
     HOLD_SEVERAL,
     conceal,
     did_you_mean,
-    exact_number,
     outcome_unknown,
 )
 
 Json = dict[str, Any]
 Count = Annotated[int, Field(gt=0)]
 Parameters = Mapping[str, Mapping[str, Any]]
-VALUE_KEYWORDS = {
+_KEYWORDS = {
     "type", "description", "default", "enum", "const", "format", "pattern", "minLength", "maxLength", "minimum",
     "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minItems", "maxItems", "uniqueItems",
     "minProperties", "maxProperties", "required", "deprecated", "writeOnly", "contentEncoding", "contentMediaType",
+    "title", "examples", "properties", "patternProperties", *HOLD_ONE, *HOLD_SEVERAL,
 }  # fmt: skip
-"""Those of JSON Schema that hold no further schema."""
-_KEYWORDS = {
-    *VALUE_KEYWORDS,
-    *HOLD_ONE,
-    *HOLD_SEVERAL,
-    "title",
-    "examples",
-    "properties",
-    "patternProperties",
-}
 
 
 @contextlib.contextmanager
@@ -158,14 +147,6 @@ def from_base64(name: str, value: Any) -> Any:
         return None if value is None else base64.b64decode(value, validate=True)
     except (ValueError, TypeError):
         raise ToolError(f"{name}: It is not base64.", code="INVALID_ARGUMENTS") from None
-
-
-def _exact(text: str) -> float | str:
-    return number if isinstance(number := exact_number(text), float) else text
-
-
-decode = msgspec.json.Decoder(float_hook=_exact).decode
-"""Reads JSON. A number that a float would round stays whole, as a string."""
 
 
 def brief(text: object, length: int = 2000) -> str:

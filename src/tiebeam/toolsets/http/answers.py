@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from tiebeam import Audio, EmbeddedResource, Image, ToolError, ToolResult
-from tiebeam.toolkit import Secrets, needs_extra, present
-from tiebeam.toolsets.declaring import Json, decode
+from tiebeam.toolkit import Secrets, exact_number, needs_extra, present
+from tiebeam.toolsets.declaring import Json
 
 from . import paging
 from .bodies import as_text, is_json
@@ -27,6 +27,14 @@ _STATUS_NOTES = {
     206: "This is only a part of the whole.",
     207: "Each part has its own status, and some may have failed.",
 }
+
+
+def _exact(text: str) -> float | str:
+    return number if isinstance(number := exact_number(text), float) else text
+
+
+_decode = msgspec.json.Decoder(float_hook=_exact).decode
+"""Reads JSON. A number that a float would round stays whole, as a string."""
 
 
 def too_large(limit: int, is_read: bool) -> ToolError:
@@ -83,5 +91,5 @@ def _content(response: aiohttp.ClientResponse, data: bytes, secrets: Secrets) ->
     text = secrets.hide(text)
     if is_json(kind):
         with contextlib.suppress(ValueError, RecursionError):
-            return text, decode(text), doubt
+            return text, _decode(text), doubt
     return text, None, doubt
