@@ -1,4 +1,4 @@
-"""A client that deals in plain values."""
+"""The client that the command line and tests use: it returns decoded results."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +17,7 @@ from tiebeam.protocol.wire import Json
 
 Handler = Callable[[Json], Any]
 _NOTES = {"_replay", "_http", "_more"}
-"""What a Tiebeam server may add beside a wrapped result."""
+"""Members that a Tiebeam server may add beside `result` in structured content."""
 
 
 class CallResult(Struct, rename="camel"):

@@ -17,7 +17,7 @@ from tiebeam.protocol.revisions import Revision
 from tiebeam.protocol.wire import PREFIX, Json
 
 MAX_QUESTIONS = 1000
-"""That one server may have open."""
+"""How many of its own requests one server may have waiting for our answer."""
 Fields = dict[str, Raw]
 """A result, with each field still in the server's own bytes."""
 
@@ -53,7 +53,7 @@ def decoded(result: Fields) -> Json:
 
 
 class Listener:
-    """Hears what a server sends besides results: about one request, or about none that can be told."""
+    """Receives all that a server sends besides results. A request may have its own; the connection's gets the rest."""
 
     __slots__ = ()
 
@@ -90,14 +90,14 @@ class Transport(abc.ABC):
 
     @abc.abstractmethod
     def tell(self, data: bytes) -> "asyncio.Future[None] | None":
-        """Send a notification or an answer. Where messages can overtake, the result ends once it has arrived."""
+        """Send a notification or an answer. HTTP may reorder messages, so it returns a future for the delivery."""
 
     def abandon(self, id: int) -> bool:
-        """Nobody waits for this reply any more. True if the server has yet to be told."""
+        """Stop waiting for this reply. True if the server still needs a `notifications/cancelled`."""
         return True
 
     def listen(self) -> None:  # noqa: B027
-        """Before 2026-07-28: make sure that what the server sends unasked arrives."""
+        """Before 2026-07-28: open the stream for messages that belong to no request."""
 
     @abc.abstractmethod
     async def close(self) -> None: ...
@@ -173,7 +173,7 @@ class Connection:
     # What the transport calls
 
     def receive(self, data: bytes, origin: int | None = None) -> None:
-        """`origin` is the request on whose own stream it came."""
+        """`origin` is the id of the request whose HTTP response carried the message."""
         try:
             if not data.isascii():
                 data.decode()  # msgspec does not check the parts that it leaves raw.
@@ -189,7 +189,7 @@ class Connection:
         id = origin if origin and message.error is not None and message.id not in self.pending else message.id
         reply = self.pending.get(id)  # type: ignore[arg-type]
         if reply is None:
-            if not (isinstance(id, int) and 0 < id <= self._last_id):  # Or else it is only late.
+            if not (isinstance(id, int) and 0 < id <= self._last_id):  # An id of ours is just a late reply.
                 self.listener.stray(data)
         elif reply.done():
             pass
@@ -217,7 +217,7 @@ class Connection:
             self.listener.ended(reason)
 
     def _receive_unreadable(self, data: bytes, origin: int | None) -> None:
-        """Save what can be saved. Otherwise the request that it answers must fail now, and not at its deadline."""
+        """Repair the message if possible. If not, fail the request that it answers now, not at its deadline."""
         start = data.find(b'{"')
         try:
             if data.lstrip()[:1] == b"[" and not data[1:start].strip():
@@ -232,7 +232,7 @@ class Connection:
         self.listener.stray(data)
         if b'"jsonrpc"' not in data:
             return
-        if start > 0 and b"{" not in data[:start]:  # It printed something without ending the line.
+        if start > 0 and b"{" not in data[:start]:  # The server printed text without a line break.
             self.receive(data[start:], origin)
             return
         try:
@@ -293,5 +293,5 @@ def _without_lone_surrogates(data: bytes) -> bytes:
 
 
 def _one_line(data: bytes) -> bytes:
-    """Raw parts keep their sender's layout, and on stdio a line break would end the message early."""
+    """Undecoded parts may hold their sender's line breaks, which on stdio would end the message early."""
     return data.replace(b"\n", b" ").replace(b"\r", b" ")

@@ -62,5 +62,6 @@ def excerpt(data: bytes) -> str:
 
 
 def os_reason(error: OSError) -> str:
-    """Without the address that asyncio adds. `os.strerror` does not know Windows' socket errors, from 10,000 on."""
+    """The error's text, without the address that asyncio adds to it."""
+    # `os.strerror` does not know Windows' socket errors, which start at 10,000.
     return os.strerror(error.errno) if error.errno and 0 < error.errno < 10_000 else str(error.strerror)

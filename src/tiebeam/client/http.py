@@ -24,9 +24,10 @@ _ACCEPT = {"accept": "application/json, text/event-stream"}
 _POST = _ACCEPT | {"content-type": "application/json"}
 _STREAM = {"accept": "text/event-stream"}
 _REFUSED_UNREAD = (307, 308, 401, 403, 404, 405, 406, 407, 411, 413, 415, 421, 429, 431)
+"""Statuses which show that the server did not act on the request."""
 _CHECK_THE_PATH = "Check the URL's path, which is usually /mcp."
 _MAY_WRITE = ("tools/call", "tasks/update")
-"""Any other message does no harm if it arrives twice."""
+"""Never sent twice. Repeating any other message does no harm."""
 
 
 class Credentials(Protocol):
@@ -92,7 +93,7 @@ class Http(Transport):
     def abandon(self, id: int) -> bool:
         if exchange := self._exchanges.pop(id, None):
             exchange.cancel()
-        return not (self.revision and self.revision.stateless)  # There the closed stream says it.
+        return not (self.revision and self.revision.stateless)  # From 2026-07-28 on, closing cancels.
 
     def tell(self, data: bytes) -> asyncio.Future[None]:
         self._deliveries.add(delivery := self._connection.spawn(self._deliver(data)))
@@ -179,7 +180,7 @@ class Http(Transport):
         with await self._send("POST", headers, data, method) as response:
             if is_handshake and response.status < 300:
                 self._session = response.headers.get("mcp-session-id")
-            if response.status < 300 and self.is_legacy_sse:  # The reply comes on the one stream.
+            if response.status < 300 and self.is_legacy_sse:  # The reply comes on the shared stream.
                 response.should_drain = True
                 return
             if response.status < 300 and response.is_stream:
@@ -203,7 +204,7 @@ class Http(Transport):
     # Streams
 
     async def _read_reply(self, id: int, response: Response) -> None:
-        """Before 2026-07-28, a stream that ends early can be taken up where it stopped."""
+        """Before 2026-07-28, a stream that ends early is resumed from its last event."""
         events, fruitless = Events(), 0
         if await self._read_events(events, response, id):
             return

@@ -1,7 +1,7 @@
 """HTTP/1.1 requests over kept connections.
 
-This stands on the parser that the server uses, because a general client costs several times the rest of a relayed
-call, and would make an extra of `tiebeam check`.
+This is built on httptools, which the server already needs. A general HTTP client costs several times as much as the
+rest of a relayed call, and `tiebeam check` would need an extra to be installed.
 """
 
 import asyncio
@@ -22,7 +22,7 @@ from tiebeam.proxies import environment_proxy
 
 CONNECT_TIMEOUT = 10
 KEEP_IDLE = 4
-"""Seconds. Many servers close after 5, and a write that meets that close has an unknown outcome."""
+"""Seconds. Many servers close an idle connection after 5, and a write sent just then has an unknown outcome."""
 MAX_IDLE = 256
 MAX_HEADER_SIZE = 256 << 10
 _DRAIN_WAIT = 1
@@ -45,7 +45,7 @@ class Response:
         self.headers: dict[str, str] = {}
         self.is_complete = False
         self.should_drain = False
-        """Set it when only the body's last bytes are to come: waiting for them saves the connection."""
+        """Set it when the body is about to end. Waiting for that end lets the connection be used again."""
         self._socket = socket
         self._parts: list[bytes] = []
         self._failure: ConnectionFailed | None = None
@@ -99,7 +99,7 @@ class Response:
 
 
 class _Socket(asyncio.Protocol):
-    """The `on_` methods are the parser's."""
+    """One connection. httptools calls the `on_` methods as it parses."""
 
     transport: asyncio.Transport
 
@@ -107,7 +107,7 @@ class _Socket(asyncio.Protocol):
         self.idle = idle
         self.idle_since = 0.0
         self.proxy_headers: dict[str, str] | None = None
-        """Set where requests go to a proxy in the clear."""
+        """Set if plain HTTP goes through a proxy, which needs the whole URL in each request."""
         self._response: Response | None = None
 
     def connection_made(self, transport: Any) -> None:
@@ -130,7 +130,7 @@ class _Socket(asyncio.Protocol):
         return response
 
     def data_received(self, data: bytes) -> None:
-        if (response := self._response) is None:  # Such as a 408 before it closes.
+        if (response := self._response) is None:  # Unasked data, such as a 408 before the server closes.
             self.transport.abort()
             return
         try:
@@ -224,7 +224,7 @@ class Pool:
 
 
 def _take_usable(idle: list[_Socket]) -> _Socket | None:
-    """The one that was used last, so that the others can expire."""
+    """The most recently used connection, so that spare ones expire."""
     while idle and idle[0].idle_since < monotonic() - KEEP_IDLE:
         idle.pop(0).transport.close()
     while idle and idle[-1].transport.is_closing():
@@ -277,7 +277,7 @@ async def _go_through(proxy: str, socket: _Socket, origin: Origin) -> None:
 
 
 def _reason(error: Exception) -> str:
-    """Without the address, which most of these errors quote."""
+    """Why connecting failed. Most of these errors quote the address, which a gateway's callers must not see."""
     if isinstance(error, ssl.SSLCertVerificationError):
         return "its certificate is not trusted for this name (SSL_CERT_FILE can name a private CA)"
     if isinstance(error, ssl.SSLError):

@@ -80,7 +80,7 @@ class Session:
         self.tools: dict[str, Json] = {}
         """As last listed."""
         self.has_get_task = False
-        """Set it for a Tiebeam server, whose tool of that name follows a task better than polling does."""
+        """Set it for a Tiebeam server. Its `get_task` tool waits for a task, which is better than polling tasks/get."""
         self._info = info or {"name": "tiebeam", "version": __version__}
         own = {"protocolVersion": self.revision.version, "clientInfo": self._info}
         self._own_meta = {PREFIX + name: Raw(wire.encode(value)) for name, value in own.items()}
@@ -148,14 +148,14 @@ class Session:
         return await self.connection.request(self.connection.new_id(), method, params, None, headers)
 
     async def _probe_url(self) -> Json:
-        """A sessionless server on an old SDK dies of server/discover, and one at a URL is not ours to restart.
+        """server/discover crashes a sessionless server on an old SDK, and we cannot restart one at a URL.
 
         So tools/list goes first, which every revision knows. An answer without `resultType` shows an old server.
         """
         try:
             is_old = "resultType" not in await self._ask_statelessly("tools/list")
         except ProtocolError as error:
-            is_old = error.code == wire.METHOD_NOT_FOUND  # Without tools it may be either.
+            is_old = error.code == wire.METHOD_NOT_FOUND  # It has no tools. A handshake is the safe try.
         except ConnectionFailed as failure:
             if failure.code != "http-status":
                 raise
@@ -194,7 +194,7 @@ class Session:
         except ConnectionFailed as failure:
             if failure.code != "exited":
                 raise
-            # Servers on old SDKs die of a method that they do not know.
+            # Servers on old SDKs crash on an unknown method, so restart it and use the handshake.
             await self.connection.close()
             self.connection = Connection(transport, self.connection.listener)
             await transport.open(self.connection)
@@ -232,7 +232,7 @@ class Session:
             self.introduction = probe.result()
             return
         if probe.done() and not probe.exception():
-            # Some servers keep to the era of the last opening, so ask again.
+            # Both worked. Some servers speak the revision of whichever came last, so discover again.
             with contextlib.suppress(ProtocolError):
                 await self.discover()
                 return
@@ -264,7 +264,7 @@ class Session:
         return await connection.request(id, method, params, listener, headers)
 
     async def _renew(self, handshakes: int) -> None:
-        """Open a new session, unless another request has since the count of handshakes was taken."""
+        """Open a new session, unless another request already has. `handshakes` is the count before the failure."""
         async with self._renewal:
             if handshakes == self._handshakes:
                 try:
@@ -292,7 +292,7 @@ class Session:
             try:
                 result = await self.request_once(method, again, options)
             except ConnectionFailed as failure:
-                raise failure.copy(was_sent=True) from None  # The first round was.
+                raise failure.copy(was_sent=True) from None  # The first round did reach the server.
         return result
 
     async def answer(self, questions: Mapping[str, Json], listener: Listener | None) -> Json:

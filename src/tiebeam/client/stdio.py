@@ -23,7 +23,7 @@ EXIT_WAIT = 2
 MAX_STDERR_LINES = 20
 _CHUNK = 256 << 10
 _MESSAGES_AT_ONCE = 8
-"""Past this many, the server had better start on them while the rest are made."""
+"""A batch is written once it has this many messages, so that the server can work while we prepare more."""
 _INHERITED = (
     *("HOME", "PATH", "LANG", "USER", "LOGNAME", "SHELL", "TERM", "TMPDIR"),
     *("APPDATA", "HOMEDRIVE", "HOMEPATH", "LOCALAPPDATA", "PATHEXT", "PROCESSOR_ARCHITECTURE"),
@@ -32,7 +32,7 @@ _INHERITED = (
 
 
 def basic_environment() -> dict[str, str]:
-    """About all that the strictest clients pass to a server."""
+    """The few variables that a server inherits. The strictest MCP clients pass about the same."""
     return {name: os.environ[name] for name in _INHERITED if name in os.environ}
 
 
@@ -98,7 +98,7 @@ class Stdio(Transport):
         self.tell(data)
 
     def tell(self, data: bytes) -> None:
-        # One write for all that a turn of the loop sends: each write wakes the server, which costs more than the rest.
+        # Each write wakes the server, which is costly, so the messages of one turn of the loop share a write.
         if not self._outbox:
             self._loop.call_soon(self._flush)
         self._outbox.append(data)
@@ -111,7 +111,7 @@ class Stdio(Transport):
             self._writer.write(b"\n".join([*messages, b""]))
 
     async def close(self) -> None:
-        """Let it finish first, since it may have work to save and output in a buffer."""
+        """Close stdin before any signal, since the server may have work to save and output to flush."""
         process, self._process = self._process, None
         if process is None:
             return
@@ -181,7 +181,7 @@ async def _until(condition: Callable[[], bool], seconds: float = EXIT_WAIT) -> N
 
 
 def _signal(process: subprocess.Popen[bytes], *, is_final: bool) -> None:
-    """To its children too: launchers such as npx start the real server as one."""
+    """Signal its children too, since launchers such as npx run the real server as a child."""
     with contextlib.suppress(OSError):
         if sys.platform != "win32":
             os.killpg(process.pid, signal.SIGKILL if is_final else signal.SIGTERM)

@@ -15,7 +15,7 @@ FIRST_PAUSE, LONGEST_PAUSE = 1, 30
 
 
 class Subscriptions:
-    """Keeps the server's idea of what we want in step with `uris`. The changes go to the connection's listener."""
+    """Keeps the subscriptions at the server equal to `uris`. Notifications go to the connection's listener."""
 
     def __init__(self, session: Session, uris: Collection[str], *, lists: bool) -> None:
         self.updating: asyncio.Task[None] | None = None
@@ -31,7 +31,7 @@ class Subscriptions:
         self.renew()
 
     def renew(self) -> None:
-        """The session is new, so the server knows of nothing."""
+        """Subscribe to everything again, since a new session has no subscriptions."""
         self._told = set()
         self._session.connection.transport.listen()
         self.update()

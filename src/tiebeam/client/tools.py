@@ -23,7 +23,7 @@ _HANDLE_MARK = wire.encode(TASK_KEY)
 
 
 def requires_task(tool: Json | None) -> bool:
-    """As revision 2025-11-25 says it."""
+    """Whether its listing demands a task, in the form of revision 2025-11-25."""
     execution = tool and tool.get("execution")
     return isinstance(execution, dict) and execution.get("taskSupport") == "required"
 
@@ -38,7 +38,7 @@ async def call_tool(
     try:
         result = await session.request("tools/call", params, options)
     except ProtocolError as error:
-        # Both refusals come before the tool runs. Tasks are offered only on demand, as they cost polling.
+        # Both refusals come before the tool runs. We declare tasks only on demand, since they need polling.
         if _demands_tasks(error):
             options = _declaring_tasks(session, options)
         elif error.code == wire.HEADER_MISMATCH and session.revision.stateless:

@@ -1,4 +1,7 @@
-"""A moved function inside one that returns our types, and that runs where the function used to."""
+"""Wrapping a function that was written for the official SDK or FastMCP.
+
+The wrapper returns Tiebeam's types, and runs the function in a thread or on the loop, as its library did.
+"""
 
 import functools
 import inspect
@@ -50,7 +53,7 @@ class Adapter:
         adapted: Any = functools.wraps(fn)(in_thread if uses_threads and not self._is_async else on_loop)
         adapted.__name__ = name_of(fn)
         adapted.__signature__ = self.signature.replace(return_annotation=self.returns)
-        if self._yields:  # Both libraries send a generator's items as a list. Found inside, it would stream.
+        if self._yields:  # Tiebeam would find the generator and stream it, but both libraries send a list.
             adapted.__doc__ = layers(fn)[-1].__doc__
             del adapted.__wrapped__
         return adapted  # type: ignore[no-any-return]
@@ -76,11 +79,11 @@ class ToolAdapter(Adapter):
             return Any
 
     def without_text(self, empty: list[Any] | None) -> Any:
-        """A client that reads each block as an item must not be sent `[]` or `null` as one."""
+        """An empty result with no text block, since a client may read each block as an item of a list."""
         if not self.has_schema:
             return RawResult({"content": []})
         if self._has_own_schema or not schemas.adapter(self._declared).validator.isinstance_python(empty):
-            return empty  # The usual checks will judge it.
+            return empty  # The usual check against the output schema decides.
         return RawResult({"content": [], "structuredContent": {"result": empty}})
 
 

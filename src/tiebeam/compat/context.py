@@ -1,4 +1,4 @@
-"""Their contexts, which spell log messages each in its own way."""
+"""The contexts of the official SDK and FastMCP. They differ mainly in their methods for logging."""
 
 from collections.abc import Awaitable, Mapping
 from functools import partialmethod

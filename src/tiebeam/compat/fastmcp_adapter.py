@@ -28,11 +28,11 @@ class FastMcpAdapter(ToolAdapter):
         has_aliases = any(node.get("serialization_alias") or node.get("alias") for node in nodes)
         # Tiebeam writes a field under its alias. FastMCP does so only in a model with serialize_by_alias.
         needs_names = has_aliases and by_alias != {True}
-        self._writer = declared if needs_names else None if configs else _ANY
-        """What turns a value into plain data as FastMCP would, unless Tiebeam does the same."""
+        self._writer: TypeAdapter[Any] | None = None if configs else _ANY
+        """Turns a value into plain data as FastMCP would. None where Tiebeam already does the same."""
         if needs_names:
-            self.returns = Any
-            if True not in by_alias and "output_schema" not in options:  # A mixture has no one schema.
+            self._writer, self.returns = declared, Any
+            if True not in by_alias and "output_schema" not in options:  # No one schema fits a mixture.
                 schema = declared.json_schema(mode="serialization", by_alias=False)
                 self._wraps = schema.get("type") != "object"
                 self.options["output_schema"] = (

@@ -1,4 +1,4 @@
-"""Their content and result types as ours."""
+"""Converting the content and result types of the official SDK and FastMCP to Tiebeam's."""
 
 from typing import Any
 
@@ -31,12 +31,12 @@ def mentions_their_types(annotation: Any) -> bool:
 
 
 def as_text(value: Any) -> str:
-    """Where no schema binds them, both libraries write what has no JSON form as its `str`."""
+    """Without an output schema, both libraries write a value that has no JSON form as its `str`."""
     return to_json(value, fallback=str).decode()
 
 
 def as_ours(value: Any) -> Any:
-    """Any other value comes back as it is."""
+    """A value of any other type is returned unchanged."""
     if isinstance(value, list | tuple) and any(map(is_from_peer, set(map(type, value)))):
         return [as_ours(item) for item in value]
     if type(value) in (ToolResult, Message):

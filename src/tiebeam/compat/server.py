@@ -77,7 +77,7 @@ class MovedServer(Server):
 
 
 class _AtMcp:
-    """Hands a request on as one for /mcp. It is a class since Starlette takes a function for an endpoint."""
+    """Rewrites a request's path to /mcp. A class, because Starlette would not treat a function as an ASGI app."""
 
     def __init__(self, app: Any) -> None:
         self._app = app

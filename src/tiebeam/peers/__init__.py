@@ -4,5 +4,5 @@ _PACKAGES = ("mcp", "mcp_types", "fastmcp")
 
 
 def is_from_peer(kind: type) -> bool:
-    """Their types are known by name, so that neither has to be installed."""
+    """Goes by the module's name, so that neither library has to be installed."""
     return kind.__module__.partition(".")[0] in _PACKAGES

@@ -1,4 +1,4 @@
-"""What to use here, for the members of their servers and contexts that Tiebeam lacks."""
+"""What to use in place of the members that the SDK's and FastMCP's servers and contexts have, and ours lack."""
 
 _NO_SESSION = (
     "Any worker may serve a client's next request, so nothing is kept for a session. Use ctx.state within one "

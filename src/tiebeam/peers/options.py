@@ -1,4 +1,4 @@
-"""The keywords of their servers and decorators. One is passed over only if that changes nothing for a client."""
+"""The keywords of the SDK's and FastMCP's servers and decorators. One is ignored only if no client would notice."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -37,7 +37,7 @@ class ServerKeywords(SettingKeywords, total=False):
 
 
 LABELS = {"tags", "version"}
-"""Options with which FastMCP filters components. Nothing filters by them here, so they are passed over."""
+"""Options with which FastMCP filters components. Nothing filters by them here, so they are ignored."""
 _RENAMED = {"list_page_size": "page_size", "max_request_body_size": "max_message_size"}
 _PATHS = {
     "path": ("/mcp", "/sse"), "streamable_http_path": ("/mcp",), "sse_path": ("/sse",),
@@ -54,7 +54,7 @@ _INSTEAD = {
     "uvicorn_config": "Run server.asgi() with uvicorn yourself.",
     "event_store": "Streams are not resumed. Make a long call a task, with task=True.",
 }
-"""Passing over one of these would leave a server open, or without something that it relies on."""
+"""Refused with this advice. Ignoring one would leave a server open, or without something that it relies on."""
 
 
 def as_settings(keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -92,7 +92,7 @@ class ServerSettings(dict[str, Any]):
 
 
 def as_json(value: Any) -> Any:
-    """Their models of the wire, such as an icon or annotations, alone or in a list."""
+    """Their Pydantic models, such as an icon or annotations, as JSON values. It also takes a list of them."""
     if isinstance(value, list | tuple):
         return [as_json(item) for item in value]
     dump = getattr(value, "model_dump", None)

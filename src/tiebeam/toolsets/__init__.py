@@ -9,7 +9,7 @@ from tiebeam.errors import did_you_mean
 
 ENTRY_POINTS = "tiebeam.toolsets"
 STAND_IN = "unavailable"
-"""The tool that a toolset offers in place of those that it could not yet learn of."""
+"""The name of the one tool that a toolset offers until it has been able to list its real ones."""
 _BUILT_IN = ("calculator", "python", "sql", "http", "openapi", "mcp", "llm", "skills")
 
 

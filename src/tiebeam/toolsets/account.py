@@ -19,8 +19,10 @@ from tiebeam.toolkit import did_you_mean
 
 
 class NeedsAccount(Extension):
-    """Sees to the token before a call begins. A user who must first link the account then holds no slot, and
-    spends no idempotency key."""
+    """Gets the caller's token before the call takes a concurrency slot or claims its idempotency key.
+
+    Linking an account can take minutes or fail, and must use up neither.
+    """
 
     def __init__(self, account: str) -> None:
         self._account = account

@@ -1,4 +1,4 @@
-"""What the kinds that declare tools have in common."""
+"""What toolsets share: declared parameters, those bound to the caller, and errors about another system."""
 
 import base64
 import contextlib
@@ -30,6 +30,7 @@ _KEYWORDS = {
 
 @contextlib.contextmanager
 def blaming(tool: str) -> Iterator[None]:
+    """Put the tool's config key before any mistake that is found in its definition."""
     try:
         yield
     except DefinitionError as error:
@@ -121,7 +122,7 @@ class _Binding:
 
 
 def _claim(claims: Mapping[str, Any], name: str) -> Any:
-    """A name may hold dots, as a URL does. Failing that, they lead into nested objects."""
+    """A claim's own name may hold dots, as a URL does. If none has that name, dots lead into nested objects."""
     if name in claims:
         return claims[name]
     for key, inner in claims.items():
@@ -150,7 +151,7 @@ def from_base64(name: str, value: Any) -> Any:
 
 
 def brief(text: object, length: int = 2000) -> str:
-    """Another system's words, fit to repeat in an error."""
+    """Text from another system, shortened and with secrets hidden, so that an error can quote it."""
     shown = conceal(str(text)).strip()
     return shown if len(shown) <= length else f"{shown[:length]} [and {len(shown) - length} more characters]"
 

@@ -18,7 +18,7 @@ def checked_client(id: str, secret: str | None, private_key: str | None) -> OAut
 
 
 class ClientCredentials:
-    """The secret goes to `issuer` alone. Without one, it goes no further than the server's own host."""
+    """The secret is sent only to `issuer`, or, if none is given, only to the server's own host."""
 
     def __init__(
         self, url: str, client: OAuthClient, scopes: Sequence[str] = (), issuer: str | None = None

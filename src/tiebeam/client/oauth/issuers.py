@@ -24,7 +24,7 @@ from tiebeam.protocol.wire import Json
 TIMEOUT = 30
 MAX_DOCUMENT_SIZE = 1 << 20
 RENEW_EARLY = 60
-"""Seconds before its end that a token is replaced, but never before half of its life."""
+"""A token is renewed this many seconds before it expires, but not in the first half of its life."""
 
 
 class Issuer(Struct):
@@ -51,7 +51,7 @@ class Resource(Struct):
 
 
 class OAuthClient(Struct):
-    """How the issuer knows us."""
+    """Our registration at an issuer."""
 
     client_id: str
     client_secret: str | None = None
@@ -150,7 +150,7 @@ async def discover(
     )
     if resource is None or not resource.authorization_servers:
         return Resource(base + path, [base]), await _own_issuer(base)
-    # A token for another server's name could be taken there and used.
+    # If this server could name another as the resource, it would get a token that works at that other server.
     claimed = require_https(resource.resource)
     covers_path = f"{path}/".startswith(f"{_split(claimed)[1]}/")
     if parse_url(claimed).origin != parse_url(url).origin or not covers_path:
@@ -163,7 +163,7 @@ async def discover(
 
 
 def _refuse_local(source: str, *urls: str | None) -> None:
-    """What lies elsewhere must not send our requests to the services of this machine."""
+    """Metadata from a remote host must not point our requests at services on this machine."""
     for url in () if is_loopback(parse_url(source).origin.host) else filter(None, urls):
         if is_loopback(parse_url(require_https(url)).origin.host):
             raise cannot_sign_in(f"{quoted(source)} points to this machine, at {quoted(url)}.")
@@ -201,7 +201,7 @@ async def _own_issuer(base: str) -> Issuer:
     """In revision 2025-03-26 a server is its own authorization server, with default paths."""
     issuer = await _metadata(base)
     if issuer and parse_url(require_https(issuer.issuer)).origin != parse_url(base).origin:
-        # Such servers often repeat their provider's metadata. The provider's own word counts.
+        # Such servers often copy their provider's metadata. Trust only what the provider itself publishes.
         issuer = await find_issuer(issuer.issuer)
     return issuer or Issuer(
         base,
@@ -213,7 +213,7 @@ async def _own_issuer(base: str) -> Issuer:
 
 
 async def post_form(issuer: Issuer, client: OAuthClient, url: str, form: Json) -> tuple[int, Json]:
-    """A request in which the client says who it is, in a way that the issuer takes."""
+    """Post a form with the client's credentials, by a method that the issuer supports."""
     headers, form = {"content-type": "application/x-www-form-urlencoded"}, present(**form)
     offered = issuer.token_endpoint_auth_methods_supported or ["client_secret_basic"]
     method = client.token_endpoint_auth_method or next(
@@ -265,7 +265,7 @@ async def request_tokens(issuer: Issuer, client: OAuthClient, **form: Any) -> To
 
 
 def check_trusted(url: str, issuer: Issuer, pinned: str | None, option: str) -> None:
-    """Before a client that the user registered is used. The server could have its secret sent anywhere."""
+    """Call this before using a client that the user registered, or the server could direct its secret anywhere."""
     hosts = {parse_url(require_https(each)).origin.host for each in (url, issuer.token_endpoint)}
     if not (issuer.issuer.rstrip("/") == pinned.rstrip("/") if pinned else len(hosts) == 1):
         advice = f"If the client is registered there, set {option} to that."

@@ -106,7 +106,7 @@ class InteractiveLogin(Login):
         issuer: Where `client` is registered, if not on the server's own host.
         client_metadata_url: A client ID metadata document, for issuers that take one.
         scopes: What to ask for, instead of what the server names.
-        afresh: Pass over the stored login.
+        afresh: Ignore the stored login.
     """
 
     def __init__(
@@ -144,7 +144,7 @@ class InteractiveLogin(Login):
             if status == 401 and self.has_signed_in and self._saved and self._saved.issuer:
                 _, issuer = await issuers.discover(self._url, challenge, self._saved.issuer.issuer)
                 if issuer.issuer == self._saved.issuer.issuer:
-                    return False  # Sending the person round again would give another such token.
+                    return False  # Another sign-in would only give a token that is refused too.
             await self.sign_in(challenge)
             return True
 
@@ -193,7 +193,7 @@ class InteractiveLogin(Login):
         demanded = challenge.get("scope", "").split()
         if not self._scopes:
             wanted = demanded or resource.scopes_supported or []
-        else:  # The person's choice stands until the server has refused it.
+        else:  # The server's demands are added only after it has refused the person's own choice.
             wanted = [*self._scopes, *demanded] if self.has_signed_in else self._scopes
         earlier, asks_for_more = store.load(self._url), self._scopes or "error" in challenge
         if asks_for_more and earlier and earlier.issuer and earlier.issuer.issuer == issuer.issuer:
@@ -210,7 +210,7 @@ class InteractiveLogin(Login):
         if self._client_metadata_url and issuer.client_id_metadata_document_supported:
             return OAuthClient(self._client_metadata_url), redirect_uri
         if not issuer.authorization_response_iss_parameter_supported:
-            # It could pass the person on to another issuer, and be handed that one's code (RFC 9700, 4.4).
+            # A redirect URI for each issuer keeps one from getting another's code (mix-up, RFC 9700, 4.4).
             redirect_uri += f"/{hashlib.sha256(issuer.issuer.encode()).hexdigest()[:32]}"
         if issuer.issuer not in self._registered:
             self._registered[issuer.issuer] = await _register(issuer, redirect_uri)

@@ -65,7 +65,7 @@ def _cipher() -> Any:
 
 
 def _read(path: Path) -> Saved | None:
-    """One that cannot be read is as good as none: signing in again mends it."""
+    """An unreadable login counts as none, since signing in again replaces it."""
     if not os.path.isfile(path):
         return None
     invalid = require_libraries().InvalidToken

@@ -55,7 +55,7 @@ def result(
     status, is_empty = response.status, not data or response.status == 303
     content, value, doubt = (None, None, None) if is_empty else _content(response, data, secrets)
     wanted = {*shown, *_DESCRIPTIONS} if response.method in ("HEAD", "OPTIONS") else shown
-    names = [name for name in map(str.lower, response.headers) if _is_telling(name) or name in wanted]
+    names = [name for name in map(str.lower, response.headers) if _is_always_shown(name) or name in wanted]
     if not (names or doubt or is_empty or status in _STATUS_NOTES):
         return ToolResult(content or "", value)
 
@@ -74,7 +74,7 @@ def result(
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_telling(name: str) -> bool:
+def _is_always_shown(name: str) -> bool:
     return name in _POINTERS or bool(paging.HEADER.match(name))
 
 
@@ -84,7 +84,7 @@ def _content(response: aiohttp.ClientResponse, data: bytes, secrets: Secrets) ->
     if kind.startswith(("image/", "audio/")) and not kind.endswith("+xml"):
         return (Image if kind.startswith("image/") else Audio)(secrets.hide(data), kind), None, None
     text, doubt = as_text(data, kind, response.charset)
-    if doubt:  # Read in the wrong charset, a secret would no longer look like itself.
+    if doubt:  # Hide secrets in the bytes, since decoding with a wrong charset would disguise them.
         text, doubt = as_text(secrets.hide(data), kind, response.charset)
     if text is None:
         return EmbeddedResource("tiebeam://result", secrets.hide(data), kind or None), None, None

@@ -22,14 +22,14 @@ def is_text(media_type: str) -> bool:
 
 
 def essence(media_type: str) -> str:
-    """Without its parameters, such as the charset."""
+    """The media type without its parameters, such as the charset."""
     return media_type.partition(";")[0].strip().lower()
 
 
 async def read(
     response: aiohttp.ClientResponse, limit: int, hold: Callable[[int], None] | None = None
 ) -> bytes:
-    """The decompressed body, or the start of one that is over the limit. `hold` is told of a large one's bytes."""
+    """The decompressed body, cut just past the limit. `hold` counts a large body against the memory bound."""
     chunks, size = [], 0
     while size <= limit and (chunk := await response.content.readany()):
         chunks.append(chunk)
@@ -40,7 +40,7 @@ async def read(
 
 
 def as_text(data: bytes, kind: str, charset: str | None) -> tuple[str | None, str | None]:
-    """The text, or None if these are other bytes. With it, a note where the reading is in doubt."""
+    """The text, or None for binary data, and a note for the model if the decoding may be wrong."""
     is_utf8 = not charset or charset.lower() == "utf-8"
     encoding = (json.detect_encoding(data) if is_text(kind) else "utf-8-sig") if is_utf8 else str(charset)
     try:

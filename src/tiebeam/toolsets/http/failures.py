@@ -28,7 +28,7 @@ _NOT_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 def broken(error: Exception, repeatable: bool, proxied: bool) -> ToolError:
     """For a request that got no answer. The error's own text is left out: its URL may hold a secret."""
     cause: BaseException | None = error
-    while cause:  # aiohttp keeps its errors, and their frames hold the request.
+    while cause:  # aiohttp keeps its errors, whose tracebacks would keep the request in memory.
         cause.__traceback__, cause = None, cause.__context__
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         reason = str(getattr(error.certificate_error, "verify_message", error.certificate_error)).rstrip(".")

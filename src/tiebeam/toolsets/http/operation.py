@@ -29,7 +29,7 @@ _CONNECTION_HEADERS = {
 
 
 class Requirement(Struct):
-    """Arguments that only some calls need. Clients drop a schema's conditions at its root, so none is there."""
+    """Arguments that only some calls need. The schema cannot say so, since clients drop conditions at its root."""
 
     names: Sequence[str]
     given: Collection[str]
@@ -101,7 +101,7 @@ class Operation(Struct):
             async with upstream.request(
                 template.method, target, body, headers, repeatable=repeatable, secrets=secrets
             ) as response:
-                # A write's answer is never refused for want of room, since the write is done.
+                # A write has already happened, so its answer is never refused for lack of memory.
                 data = await read(
                     response, upstream.max_size, invocation.call.hold_memory if is_safe else None
                 )

@@ -23,6 +23,7 @@ _POSITION = re.compile(
     r"(?i)(?!.*(per|size|limit|len)(?![a-oq-z])).*"
     r"(page|cursor|offset|after|before|since|until|start|from|token|skip|marker|continu|(max|min|last)_?id)"
 )
+"""The names of parameters that say where a page starts, and not how large it is."""
 
 
 class Pager:
@@ -30,7 +31,7 @@ class Pager:
         self._template, self._properties, self._required = template, properties, required
 
     def describe(self, headers: dict[str, str], url: str, arguments: Json | None, body: Any) -> Json:
-        """What these headers say of the rest. Without `arguments`, the call is not one to repeat."""
+        """What the headers say about further pages. `arguments` is None if the call must not be repeated."""
         links, span = _links(headers.pop("link", "")), headers.get("content-range", "")
         link = links.get("next")
         counts = [text for name, text in headers.items() if _TOTAL.fullmatch(name)] + [span.partition("/")[2]]
@@ -62,7 +63,7 @@ class Pager:
         return parts._replace(query=query).geturl() if new else None
 
     def _arguments(self, url: str, target: str, arguments: Json) -> Json | None:
-        """Those that would ask for `target`, or None if they cannot say where the next page starts."""
+        """The tool's arguments that would request `target`, or None if none can say where the next page starts."""
         before, after = self._values(url), self._values(target)
         following, changed, lacking = dict(arguments), [], []
         slots: dict[tuple[str, str], str] = {
@@ -80,7 +81,8 @@ class Pager:
                 changed.append(wire_name)
             elif place == "query" and name not in self._required:
                 following.pop(name, None)
-        # GitLab's links repeat every default, which the tool need not have. A lost cursor would repeat this page.
+        # The tool may lack some of the link's parameters, since GitLab's links repeat every default.
+        # It must not lack the cursor, or the next call would get this page again.
         is_enough = not lacking or (
             any(map(_POSITION.match, changed)) and not any(map(_POSITION.match, lacking))
         )

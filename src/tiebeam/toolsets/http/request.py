@@ -22,8 +22,8 @@ class Template:
 
     Args:
         slots: Where each argument goes, by its name, in the order that the API lists them.
-        bound: The names of those whose values come from the caller.
-        reserved: Names that the API may take for the caller's too, though this operation does not list them.
+        bound: The names of the slots whose values come from the caller's identity.
+        reserved: Further names that identify the caller to this API. No argument may send them.
         media_type: That of the body.
         needs_body: Send a body even if no argument goes there.
     """
@@ -112,7 +112,7 @@ class Template:
         return [*map("=".join, found)]
 
     def _refuse_bound_names(self, slot: Slot, value: Any) -> None:
-        """An object's members become names in the query or the body, where one could pass for the caller's."""
+        """An object's members become names in the query or the body, so one could override a bound parameter."""
         is_spread = slot.explode and slot.style == "form" and not (slot.place == "field" and self._is_json)
         if isinstance(value, dict) and (is_spread or slot.place in ("body", "querystring")):
             for key in (key for key in value if _folded(key) in self._reserved):
@@ -149,5 +149,5 @@ def _members(slot: Slot, value: Json) -> Fields:
 
 
 def _folded(name: str) -> str:
-    """Servers differ in which names they take for one: Go ignores case, PHP reads user.id and user_id[] alike."""
+    """The name without what some server ignores: Go ignores case, and PHP reads user.id and user_id[] alike."""
     return re.sub(r"[\W_]", "", name.lstrip("[").partition("[")[0].partition("\0")[0]).casefold()

@@ -30,7 +30,7 @@ class Slot(Struct):
     name: str
     """What the API calls it."""
     place: Literal["path", "query", "querystring", "header", "field", "filename", "body"]
-    """A field is a member of the body, and a filename is that of the field of this name."""
+    """A "field" is a member of the body. A "filename" names the file in the field that has the same `name`."""
     style: str = "form"
     """One of OpenAPI's, or "json", or "content": JSON for an object and the form style for the rest."""
     explode: bool = True
@@ -38,7 +38,7 @@ class Slot(Struct):
     binary: bool = False
     """The argument is base64, and the API wants the bytes."""
     media_type: str | None = None
-    """That of its part of a multipart body, or of a whole query string."""
+    """The media type of its part in a multipart body, or of a whole query string."""
     members: "dict[str, Slot]" = {}
     """The known fields of a form that is one argument, in the document's order."""
 

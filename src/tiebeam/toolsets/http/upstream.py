@@ -1,4 +1,4 @@
-"""The one path of every request to an API. Callers share its connections and nothing else: no cookie is kept."""
+"""Sending requests to an API. Callers share its connections and nothing else: no cookie is kept."""
 
 import base64
 import contextlib

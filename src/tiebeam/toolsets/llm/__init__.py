@@ -1,19 +1,15 @@
 """A model behind an OpenAI-compatible endpoint, such as llama.cpp, Ollama or vLLM."""
 
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-import msgspec
 from pydantic import Field
 
-from tiebeam import Server, ToolError
-from tiebeam.toolkit import Secrets, encode_exactly, present
-from tiebeam.toolsets.declaring import Count, Json, brief, lost
-from tiebeam.toolsets.http.bodies import read
+from tiebeam import Server
+from tiebeam.toolsets.declaring import Count, Json
 from tiebeam.toolsets.http.network import Network
-from tiebeam.toolsets.http.upstream import Upstream
 
 from .model import Model, system_messages
 from .reply import Reply

@@ -24,11 +24,11 @@ class Gateway(Extension):
         self._options = options
         self._readers: dict[Worker, ListReader] = {}
         self._introduction: Json = {}
-        """The last that the server gave, which holds while it is away."""
+        """The server's last result of initialize or server/discover. It is still used while the server is down."""
         self._mirror = Mirror(server, lambda invocation: invocation.worker.lifespans[self])
         self._has_started = asyncio.Event()
         self._early_lists: dict[str, list[Any]] = {}
-        """Those that came before this gateway's turn to offer them."""
+        """Lists that arrived before it was this gateway's turn to offer them."""
         self._mirror.add_stand_in(self._explain_absence)
 
     @contextlib.asynccontextmanager
@@ -68,7 +68,7 @@ class Gateway(Extension):
         if not self._has_started.is_set():
             self._early_lists[kind] = listed
         elif kind == "resources" and self._options.account:
-            # These are the gateway's own, and may be as private as any caller's.
+            # This list belongs to the gateway's own login and may be private, so keep only its URI schemes.
             self._mirror.unlisted.add_schemes_of(
                 [each.get("uri") for each in listed if isinstance(each, dict)]
             )
@@ -113,7 +113,7 @@ class Gateway(Extension):
             raise lost(f"The server behind {name} does not list its tools. {problem}", harmless=True)
         return "The server is available now. List the tools again."
 
-    # What clients learn of it
+    # What the gateway tells clients
 
     def _latest_introduction(self, worker: Worker) -> Json:
         if (relay := worker.lifespans.get(self)) and relay.shared.session:

@@ -1,4 +1,4 @@
-"""Replacing the idempotency keys in a call's arguments by keys that are unique to the caller, and back in the result."""
+"""Making the idempotency keys in a call's arguments unique to the caller, and restoring them in the result."""
 
 import re
 from collections.abc import Mapping

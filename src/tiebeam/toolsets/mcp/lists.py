@@ -49,7 +49,7 @@ class ListReader:
                 tried.set_result(None)
             if problem and not session.connection.failure:
                 logger.warning("%s: %s failed. %s", self._name, LISTS[kind].method, problem)
-            await asyncio.sleep(SHORTEST_PAUSE)  # Many changes at once make one reading.
+            await asyncio.sleep(SHORTEST_PAUSE)  # So that a burst of changes causes only one read.
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(due.wait(), retry if problem else None)
             retry = min(retry * 2, LONGEST_RETRY) if problem else FIRST_RETRY

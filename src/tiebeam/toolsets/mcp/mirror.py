@@ -34,12 +34,12 @@ _HINTS = {
 class Mirror:
     def __init__(self, server: Server, relay_of: Callable[[Invocation], Relay]) -> None:
         self.entries: dict[str, dict[str, Json]] = {kind: {} for kind in ID_FIELDS}
-        """Each as it is offered, by kind and by its name or URI."""
+        """The entries as they are offered, by kind and by name or URI."""
         self.unlisted = Unlisted(server, self._read)
         self._server = server
         self._relay_of = relay_of
         self._given: dict[str, dict[str, Json]] = {kind: {} for kind in ID_FIELDS}
-        """Each as the server gave it, offered or not."""
+        """The entries as the server listed them, including those that could not be offered."""
         self._offered_as: dict[tuple[str, str], str] = {}
         self._has_stand_in = False
         server.completion(self._complete)
@@ -110,7 +110,7 @@ class Mirror:
             logger.warning("%s lists %s wrongly. %s", self._server.name, quoted(key), brief(" ".join(faults)))
 
     def describe(self, entry: Entry, item: Json) -> Json:
-        """The server's own words, but for what a mount has changed."""
+        """The entry as the server listed it, with only the changes that a mount has made."""
         source = entry
         while source.source:
             source = source.source

@@ -14,9 +14,9 @@ class Options(Struct, frozen=True, kw_only=True):
     connect: Callable[[Credentials | None, bool], Transport]
     """Takes the source of tokens, and whether those are a caller's own."""
     credentials: Callable[[bool], Credentials | None]
-    """Makes the gateway's own, once for each worker. Takes whether that worker serves HTTP."""
+    """Makes the gateway's own credentials, once for each worker. Takes whether that worker serves HTTP."""
     secrets: Secrets
-    """What the other server is given, and no caller may get back."""
+    """The credentials that the other server is given. They are hidden in all that goes to a caller."""
     account: str | None
     protocol_version: str | None
     required: bool

@@ -11,7 +11,7 @@ from tiebeam.toolsets.mcp.upstream import Upstream, Watchers
 
 
 class CallersToken:
-    """Only a call can fetch or renew it, since that may take a question to the caller."""
+    """A caller's token. Each call sets it, because fetching or renewing one may need a question to the caller."""
 
     value: str | None = None
 
@@ -43,7 +43,7 @@ class PerCaller:
         return self.open[caller]
 
     def _make_room(self) -> None:
-        """A session that only carries a token can make way. One that holds a caller's state cannot."""
+        """At the limit, end the longest idle session. One that holds a caller's state is never ended for this."""
         if len(self.open) < self._options.max_callers:
             return
         idle = self._idle()
@@ -56,7 +56,7 @@ class PerCaller:
         self._end(min(spare, key=idle.__getitem__))
 
     def _idle(self) -> dict[str, float]:
-        """Since when each has had neither a call nor a subscription."""
+        """For each caller who has neither a call nor a subscription, when their connection was last used."""
         return {
             caller: upstream.recipients.last_used
             for caller, upstream in self.open.items()

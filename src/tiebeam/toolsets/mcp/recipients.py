@@ -1,4 +1,7 @@
-"""Whom a message is for. On stdio a question or log line does not say, yet must reach no other caller."""
+"""Finding the caller that a message is for.
+
+On stdio, a question or log line does not name its request, and it must never reach the wrong caller.
+"""
 
 import asyncio
 import contextlib
@@ -74,14 +77,14 @@ class RelayedRequest(Listener):
 
 
 def without_hop_keys(meta: Json) -> Json:
-    """Without the keys that speak of one connection alone."""
+    """`_meta` without the keys that describe one connection, and so must not be relayed."""
     if _HOP_KEYS.issuperset(meta):  # As for most requests.
         return {}
     return {key: value for key, value in meta.items() if key not in _HOP_KEYS}
 
 
 class Recipients:
-    """The requests in flight on one connection, and who else has used it of late."""
+    """The requests in flight on one connection, and which callers have used it recently."""
 
     def __init__(self) -> None:
         self.in_flight: dict[RelayedRequest, None] = {}
@@ -94,7 +97,7 @@ class Recipients:
         """When each caller last gave up on a request."""
         self._last_caller: str | None = None
         self._shared_until = 0.0
-        """Until then, a log line may be about the call of a caller before the last."""
+        """Until this time, a log line may still be about an earlier caller's request."""
 
     @property
     def awaits_answer(self) -> bool:
@@ -126,7 +129,7 @@ class Recipients:
         )
 
     def for_log_message(self) -> RelayedRequest | None:
-        """A log line may also be about a call that has been answered, so nobody else may have called of late."""
+        """A log line may be about a finished call, so it is passed on only if nobody else has called recently."""
         with contextlib.suppress(ProtocolError):
             relayed = self.for_question()
             if self._last_caller in (None, relayed.caller.id) and monotonic() > self._shared_until:

@@ -53,7 +53,7 @@ class Relay:
         self._watchers: Watchers = {}
         credentials = options.credentials(worker.settings.http)
         self.shared = Upstream(options, credentials, self._watchers, lists)
-        """It supplies the lists, and takes the calls unless each caller has their own."""
+        """The connection that reads the lists. It also takes the calls, unless each caller has their own."""
         self.per_caller = PerCaller(options, credentials) if options.per_caller or options.account else None
         self._last_capabilities: tuple[Json | None, Raw] = (None, Raw())
 
@@ -117,7 +117,7 @@ class Relay:
                 serial_lock.release()
 
     def _capabilities(self, request: Request) -> Raw:
-        """As much of the caller's as the gateway can carry. Most requests declare the same as the last."""
+        """The caller's capabilities that the gateway can relay. Cached, since most requests declare the same."""
         declared = request.capabilities
         if declared != self._last_capabilities[0]:
             passed = {

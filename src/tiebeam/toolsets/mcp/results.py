@@ -56,7 +56,7 @@ def as_result(fields: Fields, invocation: Invocation, secrets: Secrets, *, is_sh
 
 @functools.lru_cache(64)
 def _says_anything(meta: bytes) -> bool:
-    """On 2026-07-28 every result has a `_meta`, which mostly only names the server."""
+    """Whether `_meta` has a key to relay. Cached: on 2026-07-28 most results repeat one that only names the server."""
     return bool(_meta_of(Raw(meta)))
 
 

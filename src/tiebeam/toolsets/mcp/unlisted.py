@@ -26,11 +26,11 @@ def view_of(tool: Json) -> str | None:
 
 
 class Unlisted(Extension):
-    """Each view gets a hidden resource. One more stands for every other URI of a scheme that the server uses."""
+    """Each view gets a hidden resource. A hidden catch-all serves any other URI whose scheme the server uses."""
 
     def __init__(self, server: Server, read: Callable[..., Any]) -> None:
         self.topic = f"gateway-schemes:{server.name}"
-        """Under this, workers tell each other of the schemes that they have seen in links."""
+        """The topic on which workers tell each other the URI schemes that they have seen in links."""
         self._server = server
         self._read = read
         self._hidden: set[str] = set()

@@ -41,7 +41,7 @@ class ListFollower(Protocol):
 
 
 class Upstream(Listener):
-    """With `lists` it is kept up for good. Without, it is one caller's own, and opens only when a call needs it."""
+    """The shared connection has `lists`, and always reconnects. A caller's own reconnects only for a call."""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class Upstream(Listener):
         self.recipients = Recipients()
         self.serial_lock = asyncio.Lock() if options.serial else None
         self.log_level: str | None = None
-        """What a server with a handshake was last told."""
+        """The level last sent with logging/setLevel."""
         self.secrets = options.secrets
         self.state = "starting"
         self.problem = ConnectionFailed("no-answer", "It is still starting.")
@@ -86,7 +86,7 @@ class Upstream(Listener):
             raise self.problem.copy(was_sent=False)
         return self.session
 
-    # As the transport's credentials, so as to know which token to keep out of results
+    # The transport gets its tokens through these methods, so that we learn which token to hide in results
 
     async def token(self) -> str | None:
         token = await self._credentials.token() if self._credentials else None
@@ -121,7 +121,7 @@ class Upstream(Listener):
                 )
 
     def explanation(self) -> str:
-        """For the operator, who may know more than callers."""
+        """Why it is down, with details that only the operator may see."""
         text = brief(self.secrets.hide(str(self.problem)), 500)
         if self.problem.status == 401 and not self._credentials:
             text += " To lend a login to HTTP callers, set login = true on the toolset."
@@ -174,7 +174,7 @@ class Upstream(Listener):
         return was_up
 
     async def _watch_for_hangs(self, session: Session) -> None:
-        """A server that is stuck in one long call answers no ping either, so no call is cut off for its silence."""
+        """End a silent connection, but only after its calls have ended: a busy server may not answer pings either."""
         connection, limit = session.connection, self._options.hang_timeout
         while True:
             received = connection.messages_received
@@ -214,7 +214,7 @@ class Upstream(Listener):
             return None if 0 < failure.status < 500 and failure.status != 401 else failure
         return None
 
-    # What it sends that belongs to no known request
+    # As the connection's listener, for what belongs to no known request
 
     def ended(self, reason: ConnectionFailed) -> None:
         self.session = None

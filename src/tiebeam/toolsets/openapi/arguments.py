@@ -46,7 +46,7 @@ class Arguments:
         return schema
 
     def _refuse_bound_names(self, *schemas: Json) -> None:
-        """The model could set such a member, and so act as another caller."""
+        """Refuse a bound name nested in an argument: the model could set it there, and act as another caller."""
         bound = self._policy.bound
         for name in (name for schema in schemas if bound for name in _names(schema) if name in bound):
             self._policy.seen.add(name)
@@ -133,7 +133,7 @@ class Arguments:
         if "*" in kind or not re.fullmatch(r"[\w.+-]+/[\w.+-]+(\s*;[ -~]*)?", written.strip(), re.ASCII):
             written = kind = concrete_type(kind, schema)
         if kind == MULTIPART and "properties" not in schema and self._is_binary(schema):
-            # A form has only named fields. Jira's description gives none, and its manual this one.
+            # A form's fields need names. Jira's document gives none, and its manual says "file".
             schema = {"type": "object", "properties": {"file": schema}, "required": ["file"]}
         if kind == JSON_PATCH and schema.get("type") != "array" and "anyOf" not in schema:
             schema = {"type": "array", "items": PATCH_STEP, "description": "A JSON Patch."}
@@ -153,7 +153,7 @@ class Arguments:
             is_binary = self._is_binary(schema) or not (stays_base64 or is_text(kind))
             note = f"{kind}{', in base64' * (is_binary or stays_base64)}. {description}".strip()
             self._add(Slot("body", "body", binary=is_binary), {"type": "string"}, is_required, note)
-        # A parameter may choose the API's version, but the text is always sent in UTF-8.
+        # Keep the media type's parameters, which may choose the API's version. Text is always sent in UTF-8.
         return kind if is_form else re.sub(r"(?i)(charset=)[^;]*", r"\1utf-8", written.strip())
 
     def _can_spread(self, schema: Json, is_required: bool, is_form: bool) -> bool:
@@ -273,7 +273,7 @@ def _without(schema: Json, names: Collection[str]) -> Json:
 
 
 def _names(schema: Any) -> Iterator[str]:
-    """Of the properties at any depth."""
+    """The names of its properties, at any depth."""
     for key, value in schema.items() if isinstance(schema, dict) else ():
         if key == "properties":
             yield from value

@@ -1,6 +1,6 @@
 """The keywords of one schema, as JSON Schema has them today.
 
-Published documents hold many slips. One with a plain meaning is mended, and any other is dropped: the API still
+Published documents have many mistakes. One with a clear meaning is fixed, and any other is dropped: the API still
 checks what it is sent, whereas a client refuses a whole tool for one invalid keyword.
 """
 
@@ -146,7 +146,7 @@ def _fits(value: Any, schema: Json) -> bool:
 
 
 def _as_type(value: Any, schema: Json) -> Any:
-    """Such as "1" for an integer, or YAML's unquoted 1.5 for a string."""
+    """Convert a value that is written in the wrong type, such as "1" for an integer or 1.5 for a string."""
     if value is None or _fits(value, schema) or isinstance(value, list | dict):
         return value
     other = _parsed(value) if isinstance(value, str) else msgspec.json.encode(value).decode()
@@ -167,7 +167,7 @@ def with_null(schema: Json) -> Json:
 
 
 def without_null(schema: Json) -> Json:
-    """A URL has no null: what may be null may be left out."""
+    """The schema without null. A URL cannot hold one, so the model leaves the argument out instead."""
     schema = dict(schema)
     if "null" in (kinds := _listed(schema.get("type"))) and len(kinds) > 1:
         schema["type"] = _single([kind for kind in kinds if kind != "null"])

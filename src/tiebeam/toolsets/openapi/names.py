@@ -11,12 +11,12 @@ _COMPARISONS = {"<=": "_lte_", ">=": "_gte_", "!=": "_ne_", "<": "_lt_", ">": "_
 
 
 def safe_name(label: str, taken: Collection[str], length: int = MAX_ARGUMENT_NAME) -> str:
-    """One that is cut short ends in a digest, so that it is stable."""
+    """An ASCII name that is not taken. A name that is cut short ends in a digest, so that it stays unique."""
     name, length = _in_ascii(label), max(length, 16)
     # Twilio has DateSent, DateSent< and DateSent> side by side.
     name = re.sub(r"(<=|>=|!=|<|>)\Z", lambda match: _COMPARISONS[match[0]], name)
     name = re.sub(r"[^A-Za-z0-9_]+", "_", name).strip("_") or "value"
-    # Words that sound alike have one spelling in Latin letters, and a number would depend on their order.
+    # Different words can have one Latin spelling. Unlike a counter, a digest does not depend on their order.
     if len(name) > length or (name in taken and not label.isascii()):
         name = f"{name[: length - 7]}_{hashlib.sha256(label.encode()).hexdigest()[:6]}"
     candidates = (

@@ -24,7 +24,7 @@ _CHOICES = ("oneOf", "anyOf")
 
 
 class _Use(NamedTuple):
-    """A named schema stands for itself and its children, for itself alone, or for what its children inherit."""
+    """A named schema in one role: with its children ("any"), alone ("itself"), or inside a child ("base")."""
 
     reference: str
     role: Literal["any", "itself", "base"] = "any"
@@ -90,7 +90,7 @@ class Converter:
             return self._unknown(str(error))
         if use.role == "any" and not self._inheritance.variants(use.reference):
             use = _Use(use.reference, "itself")
-        # A base is inlined even so, since its parts must merge with its child's.
+        # A base is inlined at any size, since its parts must merge with its child's.
         is_large = self._parts > INLINE_PARTS and use.role != "base"
         if use in within or is_large or depth > INLINE_DEPTH:
             return {"$ref": f"#/$defs/{self._name(use)}"}
@@ -109,7 +109,7 @@ class Converter:
         return with_null(schema) if _is_nullable(node) else schema
 
     def _lists_its_children(self, reference: str, node: Json) -> bool:
-        """Then the parent is one of its children, each of which is the parent: a circle that never ends."""
+        """Whether its choices are schemas that inherit from it. Expanding both would never end."""
         choices = (choice for keyword in _CHOICES for choice in references(node, keyword))
         return any(reference in references(self._peek({"$ref": choice}), "allOf") for choice in choices)
 
@@ -158,7 +158,7 @@ class Converter:
         if "required" in schema or "allOf" in schema or "anyOf" in schema:
             read_only = self._read_only_members(node, set())
             if schema.get("properties", {}).keys() == {"type"}:
-                # Nothing would be left to say which thing is meant, as in PagerDuty's references with their id.
+                # Keep required readOnly members if only `type` would remain: PagerDuty's references need `id`.
                 needed = [name for name in schema.get("required", ()) if name in read_only and name != "type"]
                 schema["properties"] = schema["properties"] | {
                     name: self.convert(read_only[name], within, depth + 2) for name in needed
@@ -198,7 +198,7 @@ class Converter:
         return _tagged(schema, name, values, is_required="defaultMapping" not in discriminator)
 
     def _add_conditions(self, schema: Json, node: Json, within: tuple[_Use, ...], depth: int) -> None:
-        """Leaving a keyword out of a condition would make it refuse more, so then the whole of it goes."""
+        """A condition that lost a keyword could refuse valid values, so it is kept whole or not at all."""
         for keywords in (("not",), ("if", "then", "else")):
             if keywords[0] in node:
                 losses = self._losses
@@ -253,10 +253,9 @@ def _tagged(schema: Json, name: str, values: list[str], *, is_required: bool = T
     """The schema, for these values of its discriminating property."""
     own = schema.get("properties", {}).get(name, {})
     stated = [own["const"]] if "const" in own else own.get("enum", ())
-    # What it says itself counts for more than its name does.
-    is_stated = (stated and not any(value in stated for value in values)) or own.get(
-        "type", "string"
-    ) != "string"
+    # Values that the schema states for the property win over those derived from its name.
+    contradicts = stated and not any(value in stated for value in values)
+    is_stated = contradicts or own.get("type", "string") != "string"
     tag = {"properties": {name: {} if is_stated else {"enum": values}}}
     return merged([schema, tag | ({"required": [name]} if is_required else {})])
 
