@@ -35,7 +35,7 @@ def pem(tmp_path_factory):
 
 @pytest.fixture
 def host(pem, cleanup, monkeypatch):
-    host = SimpleNamespace(answers={}, asked=[], connections=0, look_ups=[])
+    host = SimpleNamespace(answers={}, asked=[], connections=0, look_ups=[], go_on=threading.Event())
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("no_proxy", "unused.example")  # With no variable, the system's proxy would count.
@@ -46,6 +46,8 @@ def host(pem, cleanup, monkeypatch):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             host.asked.append((self.headers["host"], self.path))
+            if self.path.startswith("/slow"):
+                host.go_on.wait()
             status, headers, body = host.answers.get(self.path, (404, {}, ""))
             self.send_response(status)
             for header in headers.items():
@@ -65,6 +67,7 @@ def host(pem, cleanup, monkeypatch):
     server = cleanup.enter_context(Host(("127.0.0.1", 0), Handler))
     threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
     cleanup.callback(server.shutdown)
+    cleanup.callback(host.go_on.set)
     host.port, resolve = server.server_port, socket.getaddrinfo
 
     def to_loopback(name, *rest, **options):
@@ -262,6 +265,28 @@ async def test_a_client_that_offers_only_private_key_jwt_must_sign(
     assert (await app.post("/oauth/revoke", data=revoke)).status_code == 401
     assert (await app.post("/oauth/revoke", data=revoke | signed(app, key))).status_code == 200
     assert await app.call(first) == 401
+
+
+async def test_strangers_slow_documents_hold_up_no_client_that_is_in_use(
+    app, host, loopback_counts_as_public, monkeypatch
+):
+    key, uncached = new_key("EC"), {"headers": {"cache-control": "no-store"}}
+    keys = host.publish("/keys", **uncached, **public(key))
+    app.client_id = host.publish("/client.json", **uncached, **SIGNS, jwks_uri=keys)
+    tokens = (await app.redeem((await app.answer())["code"], **signed(app, key))).json()
+
+    paths = [f"/slow/{number}" for number in range(documents.MAX_FETCHES_FROM_ONE_HOST)]
+    slow = asyncio.gather(*(app.authorize(client_id=host.publish(path)) for path in paths))
+    async with asyncio.timeout(10):
+        while not {path for _, path in host.asked}.issuperset(paths):
+            await asyncio.sleep(0.01)
+    assert (await app.authorize(client_id=host.publish("/new"))).status_code == 503
+    assert (await app.authorize()).status_code == 200
+    assert (await app.refresh(tokens, **signed(app, key))).status_code == 200
+    monkeypatch.setattr(fetching, "KNOWN_HOSTS", {"app.example"})
+    assert (await app.authorize(client_id=host.publish("/new"))).status_code == 200
+    host.go_on.set()
+    await slow
 
 
 async def test_a_clients_keys_rotate_and_their_outage_signs_nobody_out(app, host, monkeypatch):

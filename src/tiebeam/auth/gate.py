@@ -16,6 +16,7 @@ from cachetools import FIFOCache
 from tiebeam.auth import Exchanger, Provider, Verdict, forbidden, invalid_token, tokens, unauthenticated
 from tiebeam.auth.callers import Callers
 from tiebeam.auth.configuration import anonymous_caller, outside_provider
+from tiebeam.auth.single_flight import SingleFlight
 from tiebeam.caller import Caller
 from tiebeam.errors import ToolError
 from tiebeam.protocol import wire
@@ -66,7 +67,7 @@ class Gate:
         self._revoked: Collection[str] | None = None
         # A plain dict, since every request reads it. Its times are monotonic: the wall clock may step back.
         self._passed: dict[Sent, tuple[Caller, float]] = {}
-        self._checking: dict[Sent, asyncio.Task[Caller | ToolError]] = {}
+        self._checks: SingleFlight[Sent, Caller] = SingleFlight()
         self._streams_in_check: set[int] = set()
         self._noted: FIFOCache[str, float] = FIFOCache(MAX_REMEMBERED)
 
@@ -183,12 +184,7 @@ class Gate:
                 return caller
             if not self.provider:
                 raise unauthenticated("This server needs a caller who is signed in.")
-        if sent not in self._checking:  # Requests that bring the same token share one check.
-            self._checking[sent] = asyncio.create_task(self._check(sent))
-        outcome = await asyncio.shield(self._checking[sent])
-        if isinstance(outcome, ToolError):
-            raise outcome.with_traceback(None)
-        return outcome
+        return await self._checks.run(sent, lambda: self._check(sent))
 
     def _is_own(self, token: bytes) -> bool:
         return token.startswith(tokens.PREFIX.encode()) or self._is_shared(token)
@@ -212,7 +208,7 @@ class Gate:
             headers.until = monotonic() + RECHECK_STREAMS
         return caller
 
-    async def _check(self, sent: Sent) -> Caller | ToolError:
+    async def _check(self, sent: Sent) -> Caller:
         self._passed.pop(sent, None)
         began = monotonic()
         try:
@@ -220,12 +216,10 @@ class Gate:
             if verdict.expires <= time.time():
                 raise invalid_token("The token has expired.")
             await self._admit(verdict.caller)
-        except ToolError as refusal:
-            return refusal
+        except ToolError:
+            raise
         except Exception as error:
-            return self._log.crash(error, headers={b"authorization": sent[0], b"x-api-key": sent[1]})
-        finally:
-            del self._checking[sent]
+            raise self._log.crash(error, headers={b"authorization": sent[0], b"x-api-key": sent[1]}) from None
         if len(self._passed) >= MAX_REMEMBERED:
             del self._passed[next(iter(self._passed))]
         until = min(began + verdict.recheck_after, monotonic() + verdict.expires - time.time())

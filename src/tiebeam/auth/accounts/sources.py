@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable
 from typing import Protocol
 
@@ -13,6 +12,7 @@ from tiebeam.auth.login.client import Client, Refused, Tokens
 from tiebeam.auth.login.people import People, Person
 from tiebeam.auth.login.vault import Vault
 from tiebeam.auth.oauth import Issuer, Metadata
+from tiebeam.auth.single_flight import SingleFlight
 from tiebeam.auth.tables import Account
 from tiebeam.caller import Caller
 from tiebeam.errors import ToolError
@@ -130,22 +130,17 @@ class Exchanged(_Stored):
     ) -> None:
         super().__init__(name, account, client, vault)
         self._subject, self._is_entra = subject, is_entra
-        self._exchanges: dict[str, asyncio.Task[Tokens | ToolError]] = {}
+        self._exchanges: SingleFlight[str, Tokens] = SingleFlight()
 
     async def token(self, caller: Caller, rejected: str | None) -> str | None:
         held = await self._vault.get(self._key(caller.id), Credential)
         tokens = held.value.tokens if held and held.value.account == self._digest else None
         if tokens and not tokens.is_stale and tokens.access != rejected:
             return tokens.access
-        # An exchange spends nothing, so workers need not take turns. The calls of one worker share it.
-        if caller.id not in self._exchanges:
-            self._exchanges[caller.id] = asyncio.create_task(self._renew(caller))
-        outcome = await asyncio.shield(self._exchanges[caller.id])
-        if isinstance(outcome, ToolError):
-            raise outcome.with_traceback(None)
-        return outcome.access
+        # Unlike a refresh, an exchange uses no token up, so several workers may each make one at once.
+        return (await self._exchanges.run(caller.id, lambda: self._renew(caller))).access
 
-    async def _renew(self, caller: Caller) -> Tokens | ToolError:
+    async def _renew(self, caller: Caller) -> Tokens:
         try:
             tokens = await self._exchange(caller)
             tokens.refresh = None
@@ -156,11 +151,7 @@ class Exchanged(_Stored):
             message = (
                 f"The identity provider gives this user no token for {self.name}. The server's log says why."
             )
-            return ToolError(message, code="FORBIDDEN")
-        except ToolError as failure:
-            return failure
-        finally:
-            del self._exchanges[caller.id]
+            raise ToolError(message, code="FORBIDDEN") from None
         return tokens
 
     async def _exchange(self, caller: Caller) -> Tokens:

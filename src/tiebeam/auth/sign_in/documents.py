@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import asyncio
 import math
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import msgspec
 from cachetools import LRUCache
 
 from tiebeam.auth.oauth import KeySet, PublishedKeys
+from tiebeam.auth.sign_in import fetching
 from tiebeam.auth.sign_in.clients import App, Description, OAuthError, is_plain_url
 from tiebeam.auth.sign_in.fetching import Fetcher
+from tiebeam.auth.single_flight import SingleFlight
 from tiebeam.errors import overloaded
 
 if TYPE_CHECKING:
@@ -41,54 +42,78 @@ class _Remembered(NamedTuple):
     lifetime: float
 
 
+class _Slots:
+    """Room for a bounded number of fetches, with threads of its own for looking up their hosts."""
+
+    def __init__(self) -> None:
+        self.fetcher = Fetcher()
+        self._fetches: SingleFlight[Wanted, Any] = SingleFlight()
+
+    async def run(self, wanted: Wanted, load: Callable[[], Awaitable[Any]]) -> Any:
+        if wanted not in self._fetches.running:
+            busy = [_host_of(url) for url, _ in self._fetches.running]
+            if len(busy) >= MAX_FETCHES or busy.count(_host_of(wanted[0])) >= MAX_FETCHES_FROM_ONE_HOST:
+                raise overloaded("Too many apps are being looked up.")
+        return await self._fetches.run(wanted, load)
+
+
 class Documents:
+    """Anyone can make the server fetch a slow document, and strangers have no id to give a share to.
+
+    So the slots are divided by what is fetched: clients that people have signed in with, the well-known hosts,
+    and all others. Filling one group's slots holds up no other group.
+    """
+
     def __init__(self, log: Log) -> None:
         self._log = log
         self._remembered: LRUCache[Wanted, _Remembered] = LRUCache(MAX_REMEMBERED)
-        self._fetching: dict[Wanted, asyncio.Task[Any]] = {}
-        self._fetcher = Fetcher()
+        self._in_use: LRUCache[str, None] = LRUCache(MAX_REMEMBERED)
+        self._for_clients_in_use, self._for_known_hosts, self._for_others = _Slots(), _Slots(), _Slots()
 
     def close(self) -> None:
-        self._fetcher.close()
+        for slots in (self._for_clients_in_use, self._for_known_hosts, self._for_others):
+            slots.fetcher.close()
+
+    def note_in_use(self, url: str) -> None:
+        """The client with this document has shown a genuine code or token."""
+        self._in_use[url] = None
 
     async def find(self, url: str) -> App:
         if not is_plain_url(url):
             raise OAuthError(
                 "invalid_client", "A client_id that is a URL must be a plain https one, with a path."
             )
-        return await self._get(url, _app, math.inf)
+        if url in self._in_use:
+            slots = self._for_clients_in_use
+        else:
+            slots = self._for_known_hosts if _host_of(url) in fetching.KNOWN_HOSTS else self._for_others
+        return await self._get(slots, url, _app, math.inf)
 
     async def keys(self, url: str, max_age: float = math.inf) -> KeySet:
-        return await self._get(url, _keys, max_age)
+        """Only a client with a genuine code or token has its keys fetched."""
+        return await self._get(self._for_clients_in_use, url, _keys, max_age)
 
-    async def _get(self, url: str, read: Reader[T], max_age: float) -> T:
+    async def _get(self, slots: _Slots, url: str, read: Reader[T], max_age: float) -> T:
         known = self._remembered.get(wanted := (url, read))
         if known and time.monotonic() - known.fetched < min(known.lifetime, max_age):
             return cast("T", known.value)
-        if wanted not in self._fetching:
-            host, *busy = (each.split("/")[2].lower() for each, _ in (wanted, *self._fetching))
-            if len(busy) >= MAX_FETCHES or busy.count(host) >= MAX_FETCHES_FROM_ONE_HOST:
-                raise overloaded("Too many apps are being looked up.")
-            self._fetching[wanted] = asyncio.create_task(self._load(url, read))
-        outcome = await asyncio.shield(self._fetching[wanted])
-        if isinstance(outcome, OAuthError):
-            raise outcome.with_traceback(None)
-        return cast("T", outcome)
+        return cast("T", await slots.run(wanted, lambda: self._load(slots.fetcher, url, read)))
 
-    async def _load(self, url: str, read: Reader[T]) -> T | OAuthError:
+    async def _load(self, fetcher: Fetcher, url: str, read: Reader[T]) -> T:
         try:
-            body, cache_control = await self._fetcher.fetch(url)
+            body, cache_control = await fetcher.fetch(url)
             value = read(url, body)
-        except OAuthError as refusal:
-            return refusal
         except (*Fetcher.FAILURES, RecursionError) as error:
             cause = f"{type(error).__name__} {error}"[:300]
             self._log.event("warning", "A client's document could not be fetched.", document=url, cause=cause)
-            return Unreachable()
-        finally:
-            del self._fetching[url, read]
+            raise Unreachable from None
         self._remembered[url, read] = _Remembered(value, time.monotonic(), _lifetime(cache_control))
         return value
+
+
+def _host_of(url: str) -> str:
+    """Without its port. The URL has passed `is_plain_url`."""
+    return re.sub(r":[0-9]+$", "", url.split("/")[2].lower())
 
 
 def _app(url: str, body: bytes) -> App:

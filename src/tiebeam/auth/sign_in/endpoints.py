@@ -13,7 +13,7 @@ from tiebeam.auth.login.browser import Endpoint, parameters, read_body
 from tiebeam.auth.oauth import ALGORITHMS
 from tiebeam.auth.sign_in import consent
 from tiebeam.auth.sign_in.authority import Authority
-from tiebeam.auth.sign_in.clients import AUTH_METHODS, Credentials, OAuthError
+from tiebeam.auth.sign_in.clients import AUTH_METHODS, Credentials, OAuthError, is_document
 from tiebeam.auth.sign_in.grants import ACCESS_LIFETIME, Found, invalid_grant
 from tiebeam.auth.tokens import hash_of
 from tiebeam.errors import ToolError
@@ -144,6 +144,8 @@ class Endpoints:
         found = await self._authority.grants.find(token)
         if not found or not hmac.compare_digest(found.grant.client, hash_of(client.id)):
             return None
+        if self._authority.documents and is_document(client.id):
+            self._authority.documents.note_in_use(client.id)
         if found.grant.must_sign:
             await self._authority.assertions.check(client, found)
         return found
