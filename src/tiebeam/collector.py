@@ -1,4 +1,4 @@
-"""Timing the garbage collector, which counts objects and knows nothing of their size or lifetime."""
+"""Steering the allocator and the garbage collector, which know nothing of a message's size or lifetime."""
 
 import asyncio
 import gc
@@ -9,6 +9,8 @@ from time import monotonic
 from types import ModuleType
 from weakref import WeakKeyDictionary
 
+REUSED_BYTES = 8 * 1024 * 1024
+"""A larger block needs fresh pages from the system, which cost more than filling it."""
 _MAX_LEFTOVERS = 32 * 1024 * 1024
 _LEAST_GROWTH = 500_000
 """Blocks of memory, each of which is about one small object."""
@@ -25,6 +27,17 @@ def import_for_good(name: str) -> ModuleType:
     gc.freeze()
     gc.enable()
     return module
+
+
+def reuse_large_blocks() -> None:
+    """Once glibc has freed a large block, it reuses smaller ones. That halves the cost of a large message."""
+    bytes(REUSED_BYTES)
+
+
+def search_young() -> None:
+    """For code that frees as many objects as it makes. Python would leave them all for one long search."""
+    if gc.isenabled():
+        gc.collect(1)
 
 
 async def search_seldom(connections: Sized) -> None:

@@ -218,6 +218,19 @@ def test_uploads_past_the_share_wait_their_turn(serve):
         assert list(pool.map(upload, range(12))) == [2_000_000] * 12
 
 
+def test_a_large_request_is_not_refused_for_the_time_that_reading_it_took(neighbours):
+    """Parsing these capabilities earns a rest of well over 15 s, which only the next request must take."""
+    server, polite = neighbours
+    other = HttpClient(server.url, MODERN, headers={"authorization": "Bearer greedy"})
+    assert value_of(other.call("add", a=1, b=2)) == 3
+    meta = {"io.modelcontextprotocol/clientCapabilities": {f"k{n}": 1 for n in range(800_000)}}
+    params = {"name": "hold", "arguments": {"seconds": 0, "text": "x" * 300_000}}
+    for _ in range(320):
+        polite.call("add", a=1, b=2)
+    assert value_of(other.request("tools/call", params | {"_meta": meta})) == 300_000
+    assert other.request("tools/call", params)["error"]["data"]["code"] == "OVERLOADED"
+
+
 def test_many_wrong_items_under_a_json_schema_are_refused_in_little_memory(neighbours):
     server, polite = neighbours
     error = error_of(polite.call("count_numbers", numbers=[""] * 500_000))

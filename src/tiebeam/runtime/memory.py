@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import random
 from collections.abc import Callable
 from pathlib import Path
 
@@ -16,7 +17,8 @@ PER_CONNECTION = 16 * 1024
 """What a request or a stream holds while it stays open, besides its messages."""
 MAX_WAITING = 128
 """Uploads that wait for room. Each has some 300 KiB in its connection's buffers."""
-PATIENCE = 10.0
+_PATIENCE = (7.0, 10.0)
+"""Seconds that an upload waits. They vary, since refusing a crowd at once would hold the loop."""
 _CONTAINER = 512 * MIB
 _PART_OF_CONTAINER = 3 / 8
 """The rest is for Python, the author's code, and the copies that are made of one message at a time."""
@@ -115,7 +117,7 @@ class Memory:
             if not self._waiting.take(holder, caller_id):
                 raise no_room()
             try:
-                async with asyncio.timeout(PATIENCE):
+                async with asyncio.timeout(random.uniform(*_PATIENCE)):
                     while not self.fits(caller_id, amount):
                         self._freed.clear()
                         await self._freed.wait()

@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
-import gc
 from collections import Counter, deque
 from collections.abc import AsyncIterator
+from enum import Enum, auto
 from time import monotonic
 from weakref import WeakValueDictionary
 
+from tiebeam.collector import REUSED_BYTES, search_young
 from tiebeam.errors import overloaded
 
 PER_TURN = 2
@@ -21,10 +22,17 @@ _REST_PER_CALL = 8
 _LONGEST_REST = 250
 """Times the work. At this ratio, the work delays under 1% of the others' calls."""
 _PER_REPLY_BYTE, _PER_FRESH_BYTE = 2e-9, 8e-9
-_REUSED_BYTES = 8 * 1024 * 1024
-"""A larger reply needs fresh pages from the system, which cost more than the copying."""
 _ADVANCE = 5.0
 """Seconds of rest that a caller may owe before it has to wait."""
+
+
+class Stage(Enum):
+    """Where a large request may have to rest. Its own reading never keeps it from being validated."""
+
+    READING = auto()
+    """Waits for the rests that all of the caller's work has earned."""
+    VALIDATING = auto()
+    """Waits only for those that validating has earned."""
 
 
 class Turns:
@@ -38,9 +46,9 @@ class Turns:
         self._started: dict[str, int] = {}
         """In this turn of the loop."""
         self._queues: dict[str, deque[asyncio.Future[None]]] = {}
-        self._rests_until: dict[str, float] = {}
+        self._rests_until: dict[tuple[str, Stage], float] = {}
         self._costly: dict[str, object] = {}
-        self._heavy_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._heavy_locks: WeakValueDictionary[tuple[str, Stage], asyncio.Lock] = WeakValueDictionary()
 
     # Who else is here
 
@@ -56,8 +64,9 @@ class Turns:
         self._earlier_calls = self._calls if now < self._window_ends + _WINDOW else Counter()
         self._calls, self._window_ends = Counter(), now + _WINDOW
         self.is_shared = len(self._earlier_calls) > 1
-        self._rests_until = {caller: until for caller, until in self._rests_until.items() if until > now}
-        self._costly = {caller: tool for caller, tool in self._costly.items() if caller in self._rests_until}
+        self._rests_until = {key: until for key, until in self._rests_until.items() if until > now}
+        resting = {caller for caller, _ in self._rests_until}
+        self._costly = {caller: tool for caller, tool in self._costly.items() if caller in resting}
 
     def _rate_of_others(self, caller_id: str) -> float:
         if (now := monotonic()) > self._window_ends:
@@ -70,17 +79,22 @@ class Turns:
 
     # Many small requests
 
-    def must_wait(self, caller_id: str) -> bool:
-        """If so, `wait_to_start`. A flood then queues behind itself, and not in front of others."""
+    def start_now(self, caller_id: str) -> bool:
+        """Count a request as started in this turn, unless its caller has had its share of the turn."""
+        started = self._started.get(caller_id, 0)
+        if started == PER_TURN or caller_id in self._queues:
+            return False
         if not self._started and not self._queues:
             self._loop.call_soon(self._next_turn)
-        started = self._started[caller_id] = self._started.get(caller_id, 0) + 1
-        return started > PER_TURN or caller_id in self._queues
+        self._started[caller_id] = started + 1
+        return True
 
-    async def wait_to_start(self, caller_id: str) -> None:
-        turn = self._loop.create_future()
-        self._queues.setdefault(caller_id, deque()).append(turn)
-        await turn
+    async def start_in_turn(self, caller_id: str) -> None:
+        """A flood queues behind itself, and not in front of other callers."""
+        if not self.start_now(caller_id):
+            turn = self._loop.create_future()
+            self._queues.setdefault(caller_id, deque()).append(turn)
+            await turn
 
     def _next_turn(self) -> None:
         self._started = {}
@@ -92,17 +106,15 @@ class Turns:
                 del self._queues[caller_id]
         if self._queues:
             self._loop.call_soon(self._next_turn)
-            # A queue frees as many objects as it makes, so the collector would leave them all for one long search.
-            if gc.isenabled():
-                gc.collect(1)
+            search_young()
 
     # Large ones
 
     @contextlib.asynccontextmanager
-    async def heavy_work(self, caller_id: str) -> AsyncIterator[None]:
+    async def heavy_work(self, caller_id: str, stage: Stage) -> AsyncIterator[None]:
         """Wrap work that keeps Python busy for long. While others call, it runs one at a time, with rests."""
-        async with self._heavy_locks.setdefault(caller_id, asyncio.Lock()):
-            wait = self._rests_until.get(caller_id, 0) - _ADVANCE - monotonic()
+        async with self._heavy_locks.setdefault((caller_id, stage), asyncio.Lock()):
+            wait = self._rests_until.get((caller_id, stage), 0) - _ADVANCE - monotonic()
             if wait > 0 and not self.is_alone(caller_id):
                 if wait > PATIENCE:
                     refusal = overloaded(
@@ -115,26 +127,27 @@ class Turns:
             try:
                 yield
             finally:
-                self._charge(caller_id, monotonic() - began)
+                self._charge(caller_id, stage, monotonic() - began)
 
     async def rest(self, caller_id: str) -> None:
         """Wait as heavy work would, before something whose cost is charged later."""
-        async with self.heavy_work(caller_id):
+        async with self.heavy_work(caller_id, Stage.READING):
             pass
 
-    def _charge(self, caller_id: str, seconds: float) -> None:
+    def _charge(self, caller_id: str, stage: Stage, seconds: float) -> None:
         if seconds > _UNNOTICED:
             ratio = min(self._rate_of_others(caller_id) * _REST_PER_CALL, _LONGEST_REST)
-            rest = (seconds - _UNNOTICED) * ratio
-            self._rests_until[caller_id] = max(self._rests_until.get(caller_id, 0), monotonic()) + rest
+            rest, now = (seconds - _UNNOTICED) * ratio, monotonic()
+            for key in {(caller_id, stage), (caller_id, Stage.READING)}:
+                self._rests_until[key] = max(self._rests_until.get(key, 0), now) + rest
 
     # Small requests with large replies
 
     def note_reply(self, caller_id: str, tool: object, size: int) -> None:
         """The time that went into a reply is spread over the author's code and ours, so it is told by its size."""
-        seconds = size * _PER_REPLY_BYTE + max(size - _REUSED_BYTES, 0) * _PER_FRESH_BYTE
+        seconds = size * _PER_REPLY_BYTE + max(size - REUSED_BYTES, 0) * _PER_FRESH_BYTE
         if seconds > _UNNOTICED:
-            self._charge(caller_id, seconds)
+            self._charge(caller_id, Stage.READING, seconds)
             self._costly[caller_id] = tool
 
     def is_costly(self, caller_id: str, tool: object) -> bool:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from tiebeam import settings as _settings
 from tiebeam import sources
+from tiebeam.collector import reuse_large_blocks
 from tiebeam.errors import DefinitionError
 from tiebeam.runtime.assembly import Runtime
 from tiebeam.serve import targets
@@ -114,9 +115,7 @@ def _serve_http(
 
 
 def _on_start(runtime: Runtime, target: str | None, flags: Mapping[str, Any]) -> None:
-    # Once glibc has freed a block this large, it reuses smaller ones instead of taking fresh pages for each
-    # large message, which halves what such a message costs. The block itself is never touched.
-    bytes(8 * _settings.MIB)
+    reuse_large_blocks()
     if runtime.settings.reload:
         from tiebeam.serve.reloading import Reloader
 

@@ -151,11 +151,6 @@ class App:
         self.runtime = runtime
         return runtime
 
-    @property
-    def is_shared(self) -> bool:
-        """Whether several callers have called lately."""
-        return self.runtime is not None and self.runtime.calls.turns.is_shared
-
     def usual_headers(self, scope: Any) -> Headers | None:
         """For a request whose head lets it be served at once. Requests with the same head share them."""
         if scope["path"] != "/mcp" or scope["method"] != "POST" or self._guard.cors_origins:

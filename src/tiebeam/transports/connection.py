@@ -5,7 +5,6 @@ The bounds apply before any token is checked. uvicorn still does all that is not
 
 from __future__ import annotations
 
-import random
 from asyncio import Event
 from collections.abc import Callable
 from contextvars import copy_context
@@ -27,8 +26,9 @@ MAX_HEAD = 64 * 1024
 MAX_PIPELINED = 100
 _MAX_KNOWN_HEADS, _MAX_REPEATED = 8, 4096
 """Heads that a connection remembers, and the bytes of a request whose head it may remember."""
-_DISCARD_PAUSE = 0.1
-"""Seconds after each part of at most 256 KiB. It varies, so that connections do not all wake at once."""
+_DISCARD_RATE = 80_000_000
+"""Bytes of refused bodies that are read in a second, over all connections."""
+_SHORTEST_PAUSE = 0.002
 _PATIENCE_WITH_READERS = 10
 """Times the idle timeout. The kernel hides a slow reader's progress for megabytes at a time."""
 _REASON = b"The request's headers must be under %d bytes.\n" % MAX_HEAD
@@ -50,6 +50,8 @@ class _KnownHead(Struct):
 
 
 class Connection(HttpToolsProtocol):
+    _next_discard = 0.0
+
     def __init__(self, app: App, **uvicorn_arguments: Any) -> None:
         super().__init__(**uvicorn_arguments)
         self._own_app = app
@@ -92,8 +94,8 @@ class Connection(HttpToolsProtocol):
         self._is_parsing = True
         self._parse(data)
         self._is_parsing = False
-        if self.cycle and self.cycle.response_complete and self.cycle.more_body and self._own_app.is_shared:
-            self._discard_slowly()
+        if self.cycle and self.cycle.response_complete and self.cycle.more_body:
+            self._discard_slowly(len(data))
         if unstarted := self._unstarted:
             self._unstarted = None
             headers = self._own_app.usual_headers(unstarted.scope) if unstarted is self.cycle else None
@@ -101,10 +103,13 @@ class Connection(HttpToolsProtocol):
                 self._remember(head, body, headers)
             self._start(unstarted, headers)
 
-    def _discard_slowly(self) -> None:
+    def _discard_slowly(self, size: int) -> None:
         """The body of a refused request must still be read, but need not keep the loop from other callers."""
-        self.flow.pause_reading()
-        self.loop.call_later(_DISCARD_PAUSE * (1 + random.random()), self._read_on)
+        now = monotonic()
+        Connection._next_discard = max(Connection._next_discard, now) + size / _DISCARD_RATE
+        if (pause := Connection._next_discard - now) > _SHORTEST_PAUSE:
+            self.flow.pause_reading()
+            self.loop.call_later(pause, self._read_on)
 
     def _read_on(self) -> None:
         if not self.transport.is_closing():

@@ -34,7 +34,9 @@ if TYPE_CHECKING:
 SESSION = b"mcp-session-id"
 SHORTCUT = "tiebeam.shortcut"
 """Its key in the ASGI scope."""
+_VERSION = b"mcp-protocol-version"
 _WITHOUT_SESSION = {version.encode(): Session(revision) for version, revision in revisions.REVISIONS.items()}
+_WITHOUT_SESSION[b""] = Session(revisions.WITHOUT_HEADER)
 _STATELESS = revisions.LATEST.version.encode()
 
 
@@ -77,10 +79,7 @@ class StreamableHttp:
 
     def post_at_once(self, headers: Headers, caller: Caller, shortcut: Shortcut, attend: Attend) -> bool:
         """Begin the usual request without a task. False if it must wait for something, and go to `post`."""
-        version, id = headers.get(b"mcp-protocol-version", b""), headers.get(SESSION)
-        session = _WITHOUT_SESSION.get(version)
-        if session and id is not None and version != _STATELESS:
-            session = self._sessions.recall(id, caller)
+        session = self._known_session(headers, caller)
         if not session or (body := self._intake.read_at_once(headers, caller.id, shortcut)) is None:
             return False
         message = wire.parse(body)
@@ -108,18 +107,11 @@ class StreamableHttp:
             message = wire.parse(body)
         else:
             body, message = await self._intake.read(headers, caller.id, receive)
-        version, id = headers.get(b"mcp-protocol-version"), headers.get(SESSION)
-        is_handshake = (
-            isinstance(message, Incoming) and message.method == "initialize" and version != _STATELESS
-        )
-        if is_handshake:
+        is_initialize = isinstance(message, Incoming) and message.method == "initialize"
+        if is_handshake := is_initialize and headers.get(_VERSION) != _STATELESS:
             session = Session()
-        elif id is not None and version != _STATELESS:
-            session = self._sessions.recall(id, caller) or await self._verify(id, caller)
-            if version is not None and version not in _WITHOUT_SESSION:
-                raise revisions.unsupported(version.decode("latin-1"))
         else:
-            session = _without_session(version, body)
+            session = self._known_session(headers, caller) or await self._find_session(headers, caller, body)
 
         exchange = Exchange(headers, self._memory, caller.id, None if is_handshake else shortcut)
         call = self._receive(body, message, session, caller, exchange)
@@ -127,6 +119,25 @@ class StreamableHttp:
         if is_handshake and call and call.outcome == "ok":
             more = ((SESSION, (await self._sessions.issue(session, caller)).encode()),)
         await self.respond(exchange, call, receive, send, more, is_young=True)
+
+    def _known_session(self, headers: Headers, caller: Caller) -> Session | None:
+        """For a request with a supported version, and with no session or one that this worker remembers."""
+        version, id = headers.get(_VERSION, b""), headers.get(SESSION)
+        session = _WITHOUT_SESSION.get(version)
+        if session and id is not None and version != _STATELESS:
+            return self._sessions.recall(id, caller)
+        return session
+
+    async def _find_session(self, headers: Headers, caller: Caller, body: bytes) -> Session:
+        """For any other request: its session is looked up, or it is refused."""
+        version, id = headers.get(_VERSION, b""), headers.get(SESSION)
+        if id is not None:
+            session = await self._verify(id, caller)
+            if version in _WITHOUT_SESSION:
+                return session
+        elif b"/protocolVersion" in body:
+            return _WITHOUT_SESSION[_STATELESS]  # Dispatch compares the two, and knows the request's id.
+        raise revisions.unsupported(version.decode("latin-1"))
 
     def _receive(
         self,
@@ -192,11 +203,3 @@ class StreamableHttp:
     async def delete(self, headers: Headers, caller: Caller, receive: Receive, send: Send) -> None:
         await self._sessions.change(await self._verify(headers.get(SESSION), caller), "ended", "yes")
         await send_json(send, 200, b"")
-
-
-def _without_session(version: bytes | None, body: bytes) -> Session:
-    if session := _WITHOUT_SESSION.get(version or revisions.WITHOUT_HEADER.version.encode()):
-        return session
-    if b"/protocolVersion" in body:
-        return _WITHOUT_SESSION[_STATELESS]  # Dispatch compares the two, and knows the request's id.
-    raise revisions.unsupported((version or b"").decode("latin-1"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from codecs import BOM_UTF8
+from io import BytesIO
 from typing import TYPE_CHECKING
 
 from tiebeam.protocol import wire
@@ -10,7 +11,7 @@ from tiebeam.protocol.headers import Headers
 from tiebeam.protocol.wire import Incoming, Unreadable
 from tiebeam.runtime.dispatch import Dispatcher
 from tiebeam.runtime.memory import PER_CONNECTION, Memory
-from tiebeam.runtime.turns import Turns
+from tiebeam.runtime.turns import Stage, Turns
 from tiebeam.runtime.weights import SMALL
 from tiebeam.settings import Settings
 from tiebeam.transports.exchange import Shortcut
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 _HEAVY = 256 * 1024
 """Bytes from which parsing a message may take long enough to be noticed."""
 _COPIES = 3
-"""A body's parts, their join, and the arguments' own bytes."""
+"""The body, the arguments' own bytes, and their text."""
 
 
 class ClientGone(Exception):
@@ -40,7 +41,7 @@ class Intake:
         if headers.get(b"content-type") != b"application/json":
             return None
         body, turns = shortcut.whole_body(min(SMALL, self._settings.max_message_size)), self._turns
-        if body is None or (turns.is_shared and turns.must_wait(caller_id)):
+        if body is None or (turns.is_shared and not turns.start_now(caller_id)):
             return None
         return body.removeprefix(BOM_UTF8)
 
@@ -54,23 +55,17 @@ class Intake:
         turns = self._turns
         holder = object()
         try:
-            parts = await self._receive(holder, caller_id, headers, receive)
-            if turns.is_shared and turns.must_wait(caller_id):
-                await turns.wait_to_start(caller_id)
-            if not turns.is_shared or sum(map(len, parts)) < _HEAVY:
-                return self._parse(b"".join(parts), caller_id)
-            async with turns.heavy_work(caller_id):
-                return self._parse(b"".join(parts), caller_id)
+            body = (await self._receive(holder, caller_id, headers, receive)).removeprefix(BOM_UTF8)
+            if turns.is_shared:
+                await turns.start_in_turn(caller_id)
+            if len(body) < _HEAVY:
+                return body, self._dispatcher.parse(body, caller_id)
+            async with turns.heavy_work(caller_id, Stage.READING):
+                return body, self._dispatcher.parse(body, caller_id)
         finally:
             self._memory.release(holder)
 
-    def _parse(self, body: bytes, caller_id: str) -> tuple[bytes, Incoming | Unreadable]:
-        body = body.removeprefix(BOM_UTF8)
-        return body, self._dispatcher.parse(body, caller_id)
-
-    async def _receive(
-        self, holder: object, caller_id: str, headers: Headers, receive: Receive
-    ) -> list[bytes]:
+    async def _receive(self, holder: object, caller_id: str, headers: Headers, receive: Receive) -> bytes:
         declared, limit = headers.get(b"content-length", b"").strip(), self._settings.max_message_size
         expected = int(declared[:100]) if declared.isdigit() else 0
         if expected > limit:
@@ -79,15 +74,17 @@ class Intake:
             await self._memory.wait_to_hold(holder, caller_id, PER_CONNECTION + _COPIES * expected)
         else:
             self._memory.grow(holder, caller_id, PER_CONNECTION + expected)
-        if expected >= _HEAVY and self._turns.is_shared:
+        if expected >= _HEAVY:
             await self._turns.rest(caller_id)  # Reading it only to refuse it would take time too.
-        parts, size = [], 0
+        # Filled part by part, since joining the parts of a large body at the end would hold the loop.
+        body = BytesIO(bytes(expected))
         while (event := await receive())["type"] == "http.request":
-            parts.append(part := event.get("body", b""))
-            if (size := size + len(part)) > limit:
+            body.write(part := event.get("body", b""))
+            if (size := body.tell()) > limit:
                 raise wire.too_large(limit)
             if size > expected:  # It comes in chunks, without a length.
                 self._memory.grow(holder, caller_id, _COPIES * len(part))
             if not event.get("more_body"):
-                return parts
+                body.truncate()
+                return body.getvalue()
         raise ClientGone

@@ -8,7 +8,7 @@ from tiebeam.components.tools import Tool
 from tiebeam.protocol.wire import Json
 from tiebeam.runtime.call import Arguments, Call, Handler
 from tiebeam.runtime.threads import Threads
-from tiebeam.runtime.turns import Turns
+from tiebeam.runtime.turns import Stage, Turns
 from tiebeam.runtime.weights import SMALL, count_values
 from tiebeam.settings import Settings
 
@@ -36,7 +36,7 @@ def validate(
 
     async def validated_large(call: Call, arguments: Arguments) -> Json:
         if turns.is_shared:
-            async with turns.heavy_work(call.request.caller.id):
+            async with turns.heavy_work(call.request.caller.id, Stage.VALIDATING):
                 arguments = await read_large(call, arguments)
         else:
             arguments = await read_large(call, arguments)
