@@ -332,3 +332,20 @@ async def test_long_arguments_leave_the_collector_as_it_was():
         calls = [client.call_tool("tool", {"items": [1] * size}) for size in (60_000, 90_000)]
         assert [result.data for result in await asyncio.gather(*calls)] == [60_000, 90_000]
     assert gc.get_threshold() == before
+
+
+@pytest.mark.parametrize("before", ["", "é" * 100_000], ids=["early", "late"])
+@pytest.mark.parametrize("place", ["(top level)", "line", "counts"])
+async def test_very_many_names_are_refused_only_where_they_are_unknown(place, before):
+    async def save(note: str, line: Line | None = None, counts: dict[str, int] | None = None) -> int:
+        return len(counts)
+
+    names = {f"k{number}": 1 for number in range(200_001)}
+    async with Client(serving(save)) as client:
+        result = await client.call_tool(
+            "tool", {"note": before, **({place: names} if place.isalpha() else names)}
+        )
+    if place == "counts":
+        assert result.data == len(names)
+    else:
+        assert result.error["message"].startswith(f"{place}: It has over 1000 names")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Annotated, Any, NotRequired, get_args, get_origin
@@ -9,7 +10,7 @@ from typing import Annotated, Any, NotRequired, get_args, get_origin
 from msgspec import Raw
 from pydantic import Field, ValidationError
 from pydantic.fields import FieldInfo
-from pydantic_core import PydanticSerializationError, to_jsonable_python
+from pydantic_core import PydanticSerializationError, from_json, to_jsonable_python
 from typing_extensions import TypedDict
 
 from tiebeam.components import schemas
@@ -37,8 +38,9 @@ from tiebeam.protocol.wire import Json
 
 _SUGGESTION_SIZE = 8192
 _CROWD = 200_000
-"""Past this many names, objects are measured before they are read."""
+"""Arguments with more names than this are searched for an object with too many, before Pydantic sees them."""
 _CROWD_SIZE = _CROWD * len('"":0,')
+_OPENING_SIZE = 100_000
 
 
 def to_camel(name: str) -> str:
@@ -159,7 +161,8 @@ class Inputs:
             if p.public_name != p.name and not p.other_names:
                 annotation = Annotated[annotation, Field(validation_alias=p.public_name)]
             fields[p.name] = annotation if p.required else NotRequired[annotation]
-        return Validator(fields, takes_any=self._function.takes_any)
+        names = [p.public_name for p in self.parameters]
+        return Validator(fields, names, takes_any=self._function.takes_any)
 
     def read(self, data: bytes | Raw, ignored: Collection[str]) -> tuple[dict[str, Any], bytes | Raw]:
         """The values for the function, and the JSON that they were read from after any repair."""
@@ -219,6 +222,8 @@ class Inputs:
                 return arguments, []
         # One long list or text often has no colon past its start, which is quicker to see than to count.
         if len(data) > _CROWD_SIZE and data.find(b":", 1000) > 0 and data.count(b":") > _CROWD:
+            # Decoding it all holds the GIL for long, and the first bytes often show the fault already.
+            self._refuse_crowded(_decode_opening(data))
             self._refuse_crowded(decode_arguments(data))
         try:
             return self._validator.validate(data, strict), []
@@ -248,7 +253,16 @@ class Inputs:
         return refusal(problems, guide, suggestion)
 
 
+def _decode_opening(data: bytes) -> Json:
+    """The arguments as far as their first bytes go."""
+    with contextlib.suppress(ValueError):
+        if isinstance(opening := from_json(data[:_OPENING_SIZE], allow_partial=True), dict):
+            return opening
+    return {}
+
+
 def _crowded(value: Any, path: Path) -> Iterator[Path]:
+    """Where the objects with too many names are."""
     if isinstance(value, dict) and len(value) > schemas.MAX_PROBLEMS:
         yield path
     for key, member in value.items() if isinstance(value, dict) else enumerate(value):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import GenericAlias
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -21,12 +21,13 @@ _LONG_WORK = 1_000_000
 BULK_VALUES = 50_000
 """Past this many values, a list is read only up to its first fault. Each fault takes some 400 bytes."""
 _SCALARS = {"str": str, "int": int, "float": float, "bool": bool}
-"""What Pydantic's strict mode reads alike from JSON and from Python."""
+"""The types that Pydantic's strict mode treats alike in JSON and as Python values."""
 _RECORDS = ("model", "dataclass", "typed-dict", "definition-ref", "union", "tagged-union")
 
 
 class Validator:
-    def __init__(self, fields: Mapping[str, Any], *, takes_any: bool) -> None:
+    def __init__(self, fields: Mapping[str, Any], public_names: Sequence[str], *, takes_any: bool) -> None:
+        self._public_names = tuple(public_names)
         holder = TypedDict("Arguments", fields)  # type: ignore[misc]
         config = ConfigDict(extra="allow" if takes_any else "forbid", allow_inf_nan=False)
         holder.__pydantic_config__ = config  # type: ignore[attr-defined]
@@ -63,12 +64,11 @@ class Validator:
         return SchemaValidator(core, _use_prebuilt=False)
 
     def read_flat(self, data: bytes | msgspec.Raw) -> Any:
-        """Scalars, and lists of one kind of them, in two thirds of the time. None if `validate` must decide."""
+        """A quicker way for arguments that are scalars, or lists of one scalar type. None means: use `validate`."""
         if self._flat:
             parser, validator = self._flat
             with contextlib.suppress(msgspec.DecodeError, ValidationError):
-                if len(given := parser.decode(data)) <= len(self._core["fields"]):
-                    return validator.validate_python(given, strict=True, extra=self._extra)
+                return validator.validate_python(parser.decode(data), strict=True, extra=self._extra)
         return None
 
     @functools.cached_property
@@ -87,7 +87,8 @@ class Validator:
                 field.clear()  # The parser has checked its items, and Pydantic would only copy them.
                 field |= {"type": "is-instance", "cls": list}
         member: Any = str | int | float | bool | GenericAlias(list, item_type) | None
-        return msgspec.json.Decoder(dict[str, member]), SchemaValidator(core)
+        name: Any = Literal[self._public_names]  # The parser then stops at the first unknown name.
+        return msgspec.json.Decoder(dict[name, member]), SchemaValidator(core)
 
 
 def _required_part(core: Any) -> Any:
