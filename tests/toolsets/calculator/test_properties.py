@@ -138,6 +138,26 @@ def test_every_printed_digit_agrees_with_flint(seed):
     assert answered > 290
 
 
+def test_square_roots_are_rounded_correctly():
+    rng = random.Random(0)
+    cases = [
+        (
+            Fraction(rng.randint(-999, 999) or 1, rng.randint(1, 999)),
+            rng.randint(2, 10**9),
+            rng.randint(1, 60),
+        )
+        for _ in range(500)
+    ]
+    # These lie just above and just below 2.5e20, halfway between two roundings.
+    cases += [(Fraction(1), 625 * 10**38 + offset, 1) for offset in (1, -1)]
+    with ctx.workprec(1000):
+        for factor, radicand, digits in cases:
+            value = Decimal(evaluate(f"({factor}) * sqrt({radicand})", digits)["value"])
+            assert len(value.as_tuple().digits) == digits
+            error = abs(ball(factor) * arb(radicand).sqrt() - ball(value))
+            assert error < ball(half_of_the_last_digit(value)), (factor, radicand, digits)
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_counting_agrees_with_math(seed):
     rng = random.Random(seed)

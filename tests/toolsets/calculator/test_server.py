@@ -109,7 +109,7 @@ async def test_units_solutions_and_steps_reach_the_client(client):
     ("expressions", "unwanted"),
     [
         (
-            ["3847 * 291 - 1560", "100-20-30/2/5", "sum([1,2,3])", "12/(1-20%-20%)"],
+            ["3847 * 291 - 1560", "100-20-30/2/5", "sum([1,2,3])", "12/(1-20%-20%)", "sqrt(12) / 5"],
             "extended|pint|mpmath|zones",
         ),
         (["2027-01-02 + 90 days", "a = 2; median(a, 3)", "2x = 5"], "pint|mpmath|zones"),

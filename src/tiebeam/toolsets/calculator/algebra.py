@@ -10,10 +10,12 @@ from collections.abc import Callable, Iterable
 from math import log2
 from typing import TYPE_CHECKING, TypeVar
 
+from .decimals import square_root_text
 from .errors import division_by_zero, too_large, undefined
 from .limits import MAX_EXACT_BITS, MAX_PRECISION, Budget
 from .notes import Note
 from .rationals import (
+    HALF,
     Atom,
     Monomial,
     Number,
@@ -37,6 +39,7 @@ _MAX_TERMS = 16
 _MAX_EXPANDED_POWER = 10_000
 _MAX_EXPONENT_BITS = 64
 _FIRST_PRECISION = 128
+_SHORT_BITS = 256
 
 
 class Algebra:
@@ -62,11 +65,13 @@ class Algebra:
         return arguments if found == operation else None
 
     def bounded(self, x: Rational) -> Number:
-        if type(x) is not int and x.denominator == 1:
-            x = x.numerator
-        if (x.bit_length() if type(x) is int else size(x)) > MAX_EXACT_BITS:
-            return self.atom("value", x)
-        return x
+        """x as an int if it is whole, and as an atom if it is too long to keep exact."""
+        if type(x) is int:
+            bits = x.bit_length()
+        else:
+            above, below = x.as_integer_ratio()
+            x, bits = above if below == 1 else x, (abs(above) | below).bit_length()
+        return self.atom("value", x) if bits > MAX_EXACT_BITS else x
 
     def add(self, *addends: Number) -> Number:
         constant: Rational = 0
@@ -180,10 +185,24 @@ class Algebra:
         return self.decide(x, lambda bounds: bounds.floor(), "on which side of an integer a value in it lies")
 
     def rounded(self, x: Real, digits: int, *, in_degrees: bool) -> str:
-        """The leading digits. `in_degrees` says that the input gave an angle so, which x may still hold."""
+        """The leading digits. If the input had an angle `in_degrees` and x still holds pi, a note says why."""
         if in_degrees and any(self.lone_atom(monomial, "pi") is not None for monomial, _ in x):
             self.notes.add(Note.DEGREE)
+        if text := self._rounded_square_root(x, digits):
+            return text
         return self.decide(x, lambda bounds: bounds.text(digits), "its digits", digits * 10 // 3 + 60)
+
+    def _rounded_square_root(self, x: Real, digits: int) -> str | None:
+        """A multiple of a square root is the commonest irrational, and its digits need no intervals."""
+        (monomial, factor), radicand = x[0], 1
+        for index, exponent in monomial:
+            match self.atoms[index]:
+                case "base", (int(base),) if exponent == HALF:
+                    radicand *= base
+                case _:
+                    return None
+        is_short = len(x) == 1 and max(size(factor), size(radicand)) <= _SHORT_BITS
+        return square_root_text(factor, radicand, digits) if is_short else None
 
     def decide(
         self, x: Real, question: "Callable[[Enclosure], Answer | None]", subject: str, precision: int = 0

@@ -5,15 +5,16 @@ Long integers go through `Decimal`, which is free of the interpreter's limit on 
 
 from decimal import MAX_EMAX, MIN_EMIN, ROUND_HALF_UP, Context, Decimal
 from functools import lru_cache
-from math import log
+from math import isqrt, log
 from typing import NotRequired
 
 from typing_extensions import TypedDict
 
 from .rationals import Rational, size
 
-CONVERTIBLE_DIGITS = 640  # The lowest that the interpreter's limit can be set.
+CONVERTIBLE_DIGITS = 640  # Python converts this many between int and str, however its limit is set.
 _MAX_PLACES = 1_000
+_GUARD_DIGITS = 5
 _SHORT_FRACTION_DIGITS, _SHORT_FRACTION_BITS = 100, 333
 _MAX_FRACTION_BITS = 6_644  # 2,000 digits.
 
@@ -75,6 +76,14 @@ def rounded_text(x: Rational, digits: int, exponent: int = 0) -> str:
     magnitude = rounded.adjusted()
     # Plain notation past the last significant digit would need zeros that are not true digits.
     return format(rounded, f".{digits - 1 - magnitude}f" if -7 < magnitude < digits else f".{digits - 1}e")
+
+
+def square_root_text(factor: Rational, radicand: int, digits: int) -> str | None:
+    """factor * sqrt(radicand), rounded. None if it is too close to halfway between two roundings to tell."""
+    places = digits + _GUARD_DIGITS
+    below = isqrt(radicand * 100**places)
+    text = rounded_text(factor * below, digits, -places)
+    return text if text == rounded_text(factor * (below + 1), digits, -places) else None
 
 
 @lru_cache(maxsize=8)
