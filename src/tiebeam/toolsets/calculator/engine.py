@@ -40,7 +40,7 @@ def evaluate_within(budget: Budget, expression: str, digits: int) -> Calculation
     if "#" in expression and (bare := without_notes(expression)) != expression:
         result = evaluate_within(budget, bare, digits)
         if Note.PLAIN_PERCENT in expression and without_notes(result["reading"]) == bare:
-            result["reading"] = expression  # The reading has no % left that would bring this note back.
+            result["reading"] = expression  # Keep the note: the reading has no % left, so it gives none.
         return result
     tokens = Tokens(expression, budget)
     if not only_looks_plain(expression, tokens.text):

@@ -2,9 +2,12 @@
 
 from tiebeam import ToolError
 
+ARGUMENTS_HINT = "Separate arguments with a comma and a space."
+NO_DATE_HINT = "If it is no date, put spaces around each - and /."
+
 
 class Mismatch(ToolError):
-    """Values of kinds that do not go together. A reading that ends so is not what the writer meant."""
+    """Values of kinds that do not go together. A reading that fails with it is dropped if another one works."""
 
     def __init__(self, message: str, hint: str | None = None) -> None:
         super().__init__(message, code="UNDEFINED", hint=hint)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from . import trigonometry
 from .algebra import Algebra
 from .errors import too_large, undefined
-from .limits import MAX_EXACT_BITS, MAX_EXACT_DIGITS, MAX_LENGTH
+from .limits import MAX_EXACT_BITS, MAX_LENGTH, too_many_digits
 from .notes import Note
 from .rationals import HALF, Number, Term, logarithm, ratio, size
 
@@ -137,7 +137,7 @@ def combinations(algebra: Algebra, n: Number, k: Number) -> Number:
 def integer(algebra: Algebra, x: Number, role: str) -> int:
     if isinstance(x, int):
         return x
-    algebra.floor(x)  # What is too long, or may be an integer, is refused as that instead.
+    algebra.floor(x)  # Raises TOO_LARGE if x is too long, or too close to an integer to tell.
     raise undefined(f"{role} must be an exact integer.")
 
 
@@ -163,7 +163,7 @@ def _on_integers(function: Callable[[int, int], int]) -> Function:
     def step(algebra: Algebra, *pair: Number) -> Number:
         result = function(*(integer(algebra, x, "An argument of gcd or lcm") for x in pair))
         if size(result) > MAX_EXACT_BITS:
-            raise too_large(f"The result has more than {MAX_EXACT_DIGITS} digits.")
+            raise too_many_digits("The result")
         return result
 
     return _folding(step)
@@ -193,7 +193,7 @@ FUNCTIONS = {
     "ceil": Function(ceil),
     "trunc": Function(trunc),
     "round": Function(round_half_away, 1, 2),
-    # Two arguments at least, so that the comma of max(1,500) can only separate.
+    # These need two arguments, so that max(1,500) cannot be read as max(1500).
     "min": _folding(lambda a, x, y: y if a.sign(a.subtract(x, y)) > 0 else x),
     "max": _folding(lambda a, x, y: y if a.sign(a.subtract(x, y)) < 0 else x),
     "sum": Function(Algebra.add, 2, MAX_LENGTH),

@@ -56,7 +56,7 @@ def _holds_zero(x: Interval) -> bool:
 
 @dataclass
 class Enclosure:
-    """An interval, and the questions that it can settle. None means that it is too wide."""
+    """An interval around a number. A method returns None if the interval is too wide to give one answer."""
 
     low: Float
     high: Float

@@ -8,7 +8,7 @@ from importlib import import_module
 from math import inf
 from time import perf_counter, sleep, thread_time
 
-from tiebeam.errors import overloaded
+from tiebeam.errors import ToolError, overloaded
 
 from .errors import too_large
 
@@ -32,6 +32,10 @@ WALL_SECONDS = 0.9
 _TURN_SECONDS = 0.001
 
 _loaded: set[str] = set()  # Unlike sys.modules, without those that another thread is still importing.
+
+
+def too_many_digits(subject: str) -> ToolError:
+    return too_large(f"{subject} has more than {MAX_EXACT_DIGITS} digits.")
 
 
 class Costly(Exception):
@@ -58,7 +62,7 @@ class Budget:
         self._turn_ends = perf_counter() + _TURN_SECONDS
 
     def load(self, module: str) -> None:
-        """Import free of charge: the time is no fault of the expression, and long without cached bytecode."""
+        """Import a module without counting the time, which is long and is not the expression's fault."""
         if module not in _loaded:
             self.check(costly=True)
             cpu, wall = thread_time(), perf_counter()
@@ -79,7 +83,7 @@ class InlineBudget(Budget):
         if costly:
             raise Costly
         if perf_counter() > self._turn_ends:
-            # The time may have gone to another thread or process, so the second turn is in CPU time.
+            # Another thread or process may have used that time, so allow one more turn, measured in CPU time.
             self._cpu_deadline = min(self._cpu_deadline, thread_time() + _TURN_SECONDS)
             if thread_time() > self._cpu_deadline:
                 raise Costly

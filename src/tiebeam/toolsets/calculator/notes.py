@@ -23,6 +23,6 @@ def with_notes(reading: str, notes: Collection[str]) -> str:
 
 
 def without_notes(expression: str) -> str:
-    """Let a reading be sent back. Any other comment stays."""
+    """A reading without the notes that `with_notes` added, so that it can be sent back. Other comments stay."""
     reading, mark, notes = expression.partition(_MARK)
     return reading if mark and set(notes.split("; ")) <= set(Note) else expression

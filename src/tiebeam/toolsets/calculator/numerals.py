@@ -4,11 +4,10 @@ import re
 from decimal import Decimal
 
 from .decimals import CONVERTIBLE_DIGITS
-from .errors import too_large
-from .limits import MAX_EXACT_DIGITS
+from .limits import MAX_EXACT_DIGITS, too_many_digits
 from .rationals import Rational, ratio
 
-# Tried in order, so that 1,234 is a thousand and more. Compiled on use.
+# Tried in order, so that 1,234 is 1234 and not 1.234. Compiled on use.
 _FORMS = (
     r"([0-9]+(?:_[0-9]+)*)(?:\.([0-9]+(?:_[0-9]+)*))?",
     r"([1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.([0-9]*))?",
@@ -33,7 +32,7 @@ def read_decimal(text: str) -> tuple[Rational, str]:
         whole, places = _ungrouped(text)
     digits = whole + places
     if len(digits) > MAX_EXACT_DIGITS:
-        raise too_large(f"A number has more than {MAX_EXACT_DIGITS} digits.")
+        raise too_many_digits("A number")
     value = int(digits) if len(digits) < CONVERTIBLE_DIGITS else int(Decimal(digits))
     whole = whole.lstrip("0") or "0"
     return (ratio(value, 10 ** len(places)), f"{whole}.{places}") if places else (value, whole)

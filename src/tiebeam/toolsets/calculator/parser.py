@@ -5,7 +5,7 @@ import re
 from tiebeam import ToolError
 
 from .algebra import Algebra
-from .errors import too_large
+from .errors import ARGUMENTS_HINT, too_large
 from .functions import CONSTANTS, FUNCTIONS, floor_divide, modulo, remainder
 from .limits import MAX_DEPTH
 from .literals import (
@@ -37,7 +37,7 @@ CLOSERS = frozenset(BRACKETS.values())
 _FUNCTION_BRACKETS = {"|": ("|", "abs"), "⌊": ("⌋", "floor"), "⌈": ("⌉", "ceil")}
 _ROOTS = {"√": 2, "∛": 3, "∜": 4}
 _ROOT_SUFFIXES = {"的平方根": 2, "的立方根": 3}
-CURRENCIES = frozenset("$€£¥₹₩₽₺₪₫฿₱₴₦")
+CURRENCY_SIGNS = frozenset("$€£¥₹₩₽₺₪₫฿₱₴₦")
 _SCALES = {
     "dozen": 12,
     "hundred": 100,
@@ -58,8 +58,8 @@ _ENDS_PRODUCT = frozenset((END, "+", "-", ")", ","))
 _ENDS_OPERAND = _ENDS_PRODUCT | {"*", "/"}
 _SMALL_DIGITS = str.maketrans(SUPERSCRIPTS + SUBSCRIPTS, "0123456789+-0123456789")
 _SCALING = frozenset(("*", "/", "x", "of"))
-_UNCHECKED_TOKENS = 64
-_FEW = 3  # A function that takes more arguments takes any number.
+_UNCHECKED_TOKENS = 64  # So many are read between checks of the budget.
+_FEW = 3  # A function that allows more arguments than this allows any number.
 
 
 class Parser(LiteralParser):
@@ -163,7 +163,7 @@ class Parser(LiteralParser):
                 if tokens[self.index] not in _ENDS_PRODUCT:
                     text = self._whole_divisor(text, parts)
             elif "^" in text and parts[-2:-1] == ["/"] and text.lstrip("(").startswith("10^"):
-                parts = [f"({' '.join(parts)})"]  # So that the reading raises no doubt of its own.
+                parts = [f"({' '.join(parts)})"]  # Without brackets, the reading itself would be ambiguous.
             if token == "除" and self.choose(Doubt.CHINESE_DIVISION):
                 parts, step = [f"{text} / ({' '.join(parts)})"], (divide_into, 2)
             else:
@@ -174,7 +174,7 @@ class Parser(LiteralParser):
         return " ".join(parts)
 
     def _whole_divisor(self, text: str, dividend: list[str]) -> str:
-        """The divisor just read, with what is chosen to belong to it, as 10^4 may in 6×10^8 ÷ 3×10^4."""
+        """The divisor just read, with the factors that this reading adds to it, as 10^4 in 6×10^8 ÷ 3×10^4."""
         if self.peek(0) not in ("*", "x"):
             return text if self.peek(0) == "/" else self._with_juxtaposed(text)
         power = self.peek(2)
@@ -189,7 +189,7 @@ class Parser(LiteralParser):
         return text
 
     def _divides_by_fraction(self, operator: int) -> bool:
-        """In 3/4 ÷ 1/2 the tight slash binds first. After a spaced slash it may."""
+        """Whether the divisor is a whole fraction. In 3/4 ÷ 1/2 it is, and in 3/4 / 1/2 that is a doubt."""
         source, slash = self.source, self.index
         if not source.is_slash(slash) or source.gap_before(slash) or source.gap_before(slash + 1):
             return False
@@ -205,7 +205,7 @@ class Parser(LiteralParser):
             raise self.error("'of' without a percentage or fraction before it", "Use * or /.")
 
     def starts_operand(self, token: str) -> bool:
-        return token[:1] in NUMBER_STARTS or token in CURRENCIES or self._starts_factor(token)
+        return token[:1] in NUMBER_STARTS or token in CURRENCY_SIGNS or self._starts_factor(token)
 
     def _starts_factor(self, token: str) -> bool:
         if token in BRACKETS or token in CONSTANTS or token in _ROOTS or token in ("⌊", "⌈"):
@@ -220,7 +220,7 @@ class Parser(LiteralParser):
         return self._starts_factor(token) or (token[:1] in NUMBER_STARTS and self.peek(-1) in CLOSERS)
 
     def _with_juxtaposed(self, text: str) -> str:
-        """The operand just read, with the factors written next to it if they are chosen to belong to it."""
+        """The operand just read, with the factors written next to it if this reading counts them as part of it."""
         share = self.shape is PERCENT and self.peek(0) == "of"
         if not (share or self._is_juxtaposed()) or not self.choose(Doubt.JUXTAPOSITION):
             return text
@@ -254,7 +254,7 @@ class Parser(LiteralParser):
                 text = f"-{self.atom(text)}"
                 self.program.append(NEGATE)
                 self.shape = PERCENT if self.shape is PERCENT else COMPOUND
-        elif token in CURRENCIES:
+        elif token in CURRENCY_SIGNS:
             self._currency()
             text = self.operand()
         else:
@@ -278,7 +278,7 @@ class Parser(LiteralParser):
     def _suffixed(self, text: str) -> str | None:
         """Apply the next token to the operand, if it is a suffix or a power."""
         token, text_as_atom = self.peek(0), self.atom(text)
-        if token in CURRENCIES:
+        if token in CURRENCY_SIGNS:
             self._currency()
             return text
         if token == "^" or (token == "的" and "次方" in (self.peek(2), self.peek(3))):
@@ -318,7 +318,7 @@ class Parser(LiteralParser):
 
     def _is_percent(self) -> bool:
         following = self.peek(1)
-        if following in CURRENCIES and self.currency is None and not self.source.gap_before(self.index):
+        if following in CURRENCY_SIGNS and self.currency is None and not self.source.gap_before(self.index):
             return True  # 20% $50 is no remainder.
         if following == "%":
             raise self.error("A double percent sign", "Write mod for a remainder.")
@@ -398,7 +398,7 @@ class Parser(LiteralParser):
                 f"{fewest} or more" if most > _FEW else fewest if fewest == most else f"{fewest} or {most}"
             )
             problem = f"{name} takes {wanted} arguments but has {len(arguments)}"
-            raise self.source.error(start, problem, "Separate arguments with a comma and a space.")
+            raise self.source.error(start, problem, ARGUMENTS_HINT)
         if self.peek(0) in ("°", "degrees") and self.peek(1) != "(":
             raise self.error("A degree sign after a function", "Write sin(30°), or degrees(asin(0.5)).")
         if name == "log" and len(arguments) == 1:

@@ -83,7 +83,7 @@ _DATE_FORMS = (
     r"(?:19|20)[0-9]{2}-1[0-2](?= - (?:19|20)[0-9]{2}-)",
 )
 NUMERIC_DATE = rf"(?<![0-9.])(?:{'|'.join(_DATE_FORMS)})(?![0-9]|\.[0-9])"
-# In every date, and far quicker to compile and to rule out.
+# Every date holds a match of this pattern, which is far quicker to compile and to search for.
 _DATE_PART = (
     r"[-/](?: ?0[0-9]|[0-9][0-9]?(?:/[0-9]{2}|-[0-9]{4})|(?<=[0-9]{4}.)[0-9][0-9]?[-/ ]|(?<=\b0[0-9].))"
 )
@@ -111,7 +111,7 @@ def may_be_arithmetic(date: re.Match[str]) -> bool:
 
 
 def is_arithmetic(date: re.Match[str], expression: str) -> bool:
-    """Whether it is one, as it was typed with ÷, or stands in the middle of a sum or product."""
+    """Whether a seeming date is surely a calculation: it was typed with ÷, or is inside a sum or product."""
     if "÷" in expression[date.start() : date.end()]:
         return True
     before = date.string[max(date.start() - 8, 0) : date.start()].rstrip()

@@ -31,7 +31,7 @@ from . import (
 )
 from .grammar import Grammar
 from .machine import Machine
-from .results import written
+from .results import as_calculation
 from .scanner import Scanner
 
 # Where two domains could take the same text or values, the earlier does.
@@ -73,7 +73,7 @@ class _Reader:
         machine = Machine(self._budget, self._digits, LANGUAGE.handlers)
         machine.notes |= grammar.notes
         machine.run(grammar.program)
-        return written(machine, reading)
+        return as_calculation(machine, reading)
 
 
 def evaluate_extended(expression: str, digits: int, budget: Budget) -> Calculation:

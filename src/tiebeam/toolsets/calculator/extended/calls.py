@@ -2,6 +2,7 @@
 
 import re
 
+from ..errors import ARGUMENTS_HINT
 from ..functions import FUNCTIONS
 from ..literals import ATOM, NUMBER_STARTS
 from ..parser import BRACKETS
@@ -63,8 +64,7 @@ def _call(grammar: Grammar) -> str | None:
         arguments, keywords = _arguments(grammar, function.parameters, in_doubt=token in FUNCTIONS)
     if function.parameters == "*":
         if keywords or not arguments or (not arguments[1:] and re.fullmatch("[0-9.]+", arguments[0].text)):
-            hint = "Separate arguments with a comma and a space."
-            raise grammar.source.error(start, f"{name} takes a list, or 2 or more values", hint)
+            raise grammar.source.error(start, f"{name} takes a list, or 2 or more values", ARGUMENTS_HINT)
         named = {str(place): argument for place, argument in enumerate(arguments)}
     else:
         named = _matched(grammar, start, function, arguments, keywords)
@@ -126,7 +126,7 @@ def _arguments(grammar: Grammar, parameters: str, in_doubt: bool) -> tuple[list[
 
 
 def phrase_arguments(grammar: Grammar, parameters: str) -> list[Part]:
-    """The arguments of a phrase. It takes all that follows, so nothing unbracketed may."""
+    """The arguments of a phrase such as "mean of 1, 2 and 3", which runs to the end of its bracket."""
     if " " not in parameters and parameters != "*":
         return [grammar.closing_operand()]
     if comprehension := items(grammar):
@@ -151,7 +151,7 @@ def _matched(
     if missing or len(arguments) > len(names) or not keywords.keys() <= set(names) - given.keys():
         usage = ", ".join(f"[{name}]" if optional else name for name, optional, _ in parameters)
         problem = f"The arguments do not fit {grammar.source.word(start)}({usage})"
-        raise grammar.source.error(start, problem, "Separate arguments with a comma and a space.")
+        raise grammar.source.error(start, problem, ARGUMENTS_HINT)
     given |= keywords
     last = max(map(names.index, given), default=0) if isinstance(function, Function) else len(names)
     defaults = {name: Part(text, [int(text)]) for name, _, text in parameters[:last] if text}

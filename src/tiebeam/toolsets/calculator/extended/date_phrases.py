@@ -9,8 +9,7 @@ from .dates import moment
 from .grammar import Domain, Grammar, Level, Part, question
 from .machine import General
 from .scanner import CLOCK, DATE, NAME
-from .unit_names import MONTHS as MONTHS_IN
-from .unit_names import SECONDS, label_of
+from .unit_names import MONTHS_IN, SECONDS_IN, label_of
 
 _WITHIN_A_DAY = ("s", "min", "h")
 
@@ -51,7 +50,7 @@ def _count(grammar: Grammar) -> str | None:
     if link not in ("between", "from", "until", "since") or grammar.peek(0) == NAME:
         return None
     unit = "workdays" if grammar.peek(0) == "workdays" else label_of(grammar.word())
-    if unit not in (*SECONDS, *MONTHS_IN, "workdays") and grammar.peek(0) not in ("difference", "time"):
+    if unit not in (*SECONDS_IN, *MONTHS_IN, "workdays") and grammar.peek(0) not in ("difference", "time"):
         return None
     grammar.index += 2
     a = grammar.right(Level.SUM)

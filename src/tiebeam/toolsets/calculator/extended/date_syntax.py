@@ -3,6 +3,7 @@
 import re
 from datetime import date, datetime, time, timedelta, tzinfo
 
+from ..errors import NO_DATE_HINT
 from ..readings import Doubt
 from . import dates
 from .date_forms import MONTHS, WEEKDAYS
@@ -10,8 +11,7 @@ from .dates import Clock, Moment
 from .grammar import Domain, Grammar, Part
 from .machine import constant
 from .scanner import CLOCK, DATE, ZONE
-from .unit_names import MONTHS as MONTHS_IN
-from .unit_names import SECONDS, label_of
+from .unit_names import MONTHS_IN, SECONDS_IN, label_of
 
 RELATIVE_DAYS = {"today": 0, "tomorrow": 1, "yesterday": -1}
 _TODAY = {"date.today": "today", "datetime.date.today": "today", "datetime.today": "now"}
@@ -48,8 +48,7 @@ def _written_date(grammar: Grammar) -> date:
     try:
         day = date(year_number, month_number, day_number)
     except ValueError:
-        hint = "If it is no date, put spaces around each - and /."
-        raise grammar.error(f"There is no date {grammar.found()}", hint) from None
+        raise grammar.error(f"There is no date {grammar.found()}", NO_DATE_HINT) from None
     if words[1:] and words[0] != (weekday := WEEKDAYS[day.weekday()])[:3].lower():
         raise grammar.error(f"{day} is a {weekday}")
     grammar.index += 1
@@ -57,7 +56,7 @@ def _written_date(grammar: Grammar) -> date:
 
 
 def _written_time(grammar: Grammar) -> tuple[time, bool]:
-    """The time, and whether it is written as a duration may be."""
+    """The time, and whether it may be a duration instead, as 1:30:15 may."""
     text = grammar.source.plain(grammar.index)
     text = {"noon": "12:00", "midnight": "00:00"}.get(text, text)
     match = re.fullmatch(r"t?([0-9]+)([0-9:.]*?)( ?[ap]\.?m\.?)? ?(z|[+-].*)?", text)
@@ -77,7 +76,7 @@ def _written_time(grammar: Grammar) -> tuple[time, bool]:
 
 
 def read_zone(grammar: Grammar, ahead: int = 0) -> tzinfo | None:
-    """Read a zone, if one starts so far ahead."""
+    """Read a zone, if one starts `ahead` tokens from here."""
     token = grammar.peek(ahead)
     if (token != ZONE and not (token.isascii() and token[:1].isalpha())) or token in ("to", "in", "and"):
         return None
@@ -100,7 +99,7 @@ def read_zone(grammar: Grammar, ahead: int = 0) -> tzinfo | None:
     if (
         token in ("utc", "gmt")
         and grammar.peek(0) in ("+", "-")
-        and label_of(grammar.word(2)) not in (*SECONDS, *MONTHS_IN)
+        and label_of(grammar.word(2)) not in (*SECONDS_IN, *MONTHS_IN)
     ):
         zone = offset(grammar.peek(0) + grammar.word(1))
         if zone is None or not grammar.is_tight():
@@ -169,7 +168,7 @@ def _day(grammar: Grammar, token: str) -> date | timedelta:
 
 
 def _time_first(grammar: Grammar) -> str:
-    at, may_last = _written_time(grammar)
+    at, may_be_duration = _written_time(grammar)
     # "9am in London to Tokyo" gives the zone, but in "9am in Tokyo" it could be the target.
     zone = at.tzinfo or read_zone(grammar, grammar.peek(0) == "in" and _is_converted_next(grammar))
     grammar.index += grammar.peek(0) == "on" and grammar.peek(1) == DATE
@@ -179,13 +178,13 @@ def _time_first(grammar: Grammar) -> str:
     if zone:
         grammar.notes.add("a time without a date is today's")
         return _timed(grammar, timedelta(), at, zone)
-    clock = Clock(at.hour * 3_600 + at.minute * 60 + at.second, may_last)
+    clock = Clock(at.hour * 3_600 + at.minute * 60 + at.second, may_be_duration)
     return grammar.place(Part(f"T{clock}", [constant(clock)]))
 
 
 def _timed(grammar: Grammar, day: date | timedelta, at: time, zone: tzinfo | None) -> str:
     day = _now(grammar, zone).date() + day if isinstance(day, timedelta) else day
-    when = dates.on_the_wall(datetime.combine(day, at, zone))
+    when = dates.existing_time(datetime.combine(day, at, zone))
     if dates.is_repeated(when):
         when = when.replace(fold=grammar.choose(Doubt.REPEATED_TIME))
     return _literal(grammar, Moment(when, True))

@@ -9,17 +9,17 @@ from fractions import Fraction
 from functools import partial, reduce
 
 from ..algebra import Algebra
-from ..errors import Mismatch, undefined
+from ..errors import NO_DATE_HINT, Mismatch, undefined
 from ..functions import FUNCTIONS, Operation, absolute, integer
 from ..rationals import Number, Rational, ratio
 from .comparisons import order
 from .lists import listed
 from .machine import Machine, Value, expect, is_number
 from .quantities import DAY, HOUR, SECOND, WORKDAYS, Quantity, Subtracted, Unit, amount_in, of
-from .unit_names import SECONDS
+from .unit_names import SECONDS_IN
 
 _MICROSECOND = timedelta(microseconds=1)
-_DAY_SECONDS = SECONDS["day"]
+_DAY_SECONDS = SECONDS_IN["day"]
 _DAYS_NOTE = "beside a plain number, dates count in days"
 WORKDAYS_NOTE = "working days are Monday to Friday, with no holidays unless listed"
 BOTH_ENDS_NOTE = f"{WORKDAYS_NOTE}; both ends are counted"
@@ -42,15 +42,17 @@ class Clock:
     """A time of day. One written as 1:30:15 may be a duration instead."""
 
     seconds: int
-    may_last: bool = False
+    may_be_duration: bool = False
     kind = "a time of day"
 
     def __str__(self) -> str:
         minutes, seconds = divmod(self.seconds, 60)
-        return f"{minutes // 60:02}:{minutes % 60:02}" + f":{seconds:02}" * bool(seconds or self.may_last)
+        return f"{minutes // 60:02}:{minutes % 60:02}" + f":{seconds:02}" * bool(
+            seconds or self.may_be_duration
+        )
 
     def duration(self) -> Quantity:
-        if not self.may_last:
+        if not self.may_be_duration:
             raise Mismatch(f"{self} is a time of day.", "Write a duration like 1 h 30 min, or 1:30:00.")
         return of(self.seconds, SECOND)
 
@@ -136,8 +138,8 @@ def in_zone(value: Moment, zone: tzinfo) -> Moment:
         return Moment(value.at.astimezone(zone), True)
 
 
-def on_the_wall(at: datetime) -> datetime:
-    """Refuse a time that the clocks skip."""
+def existing_time(at: datetime) -> datetime:
+    """The same time, unless the clocks skip it when summer time begins."""
     with in_calendar():
         if at.tzinfo and at.astimezone(UTC).astimezone(at.tzinfo).time() != at.time():
             raise undefined(
@@ -180,7 +182,7 @@ def _shifted(machine: Machine, start: Moment, parts: list[Quantity]) -> Moment:
         machine.notes.add("the day is clamped to the end of the month")
     with in_calendar():
         if months or int(days):
-            at = on_the_wall(at + timedelta(int(days)))
+            at = existing_time(at + timedelta(int(days)))
             if is_repeated(at):
                 machine.notes.add("of a time that comes twice, the first is taken")
         passed = int(seconds * 10**6) * _MICROSECOND
@@ -221,7 +223,7 @@ def _clock_plus(machine: Machine, clock: Clock, sign: int, value: Value) -> Valu
             machine.notes.add("both times are on the same day")
         return of(ratio(clock.seconds - value.seconds, HOUR.scale), HOUR)
     parts = _parts(machine, sign, value)
-    if not clock.may_last and any(part.unit is SECOND for part in parts):
+    if not clock.may_be_duration and any(part.unit is SECOND for part in parts):
         raise Mismatch(f"{clock} may be hours and minutes, or minutes and seconds.", "Write h:mm:ss.")
     seconds = machine.add(clock.seconds, *(amount_in(machine, part, ((SECOND, 1),)) for part in parts))
     days, rest = divmod(integer(machine, seconds, "The count of seconds"), _DAY_SECONDS)
@@ -229,7 +231,7 @@ def _clock_plus(machine: Machine, clock: Clock, sign: int, value: Value) -> Valu
         return of(machine.divide(seconds, HOUR.scale), HOUR)
     if days:
         machine.notes.add(f"the time is on another day, {days:+}")
-    return Clock(rest, clock.may_last)
+    return Clock(rest, clock.may_be_duration)
 
 
 def _order(x: Value, y: Value) -> int:
@@ -267,8 +269,8 @@ def arithmetic(machine: Machine, operation: Operation, values: Sequence[Value]) 
         if operation is FUNCTIONS[name].operation:
             return reduce(lambda best, value: value if _order(value, best) == side else best, values)
     if any(isinstance(value, Moment) for value in values):
-        hint = "If it is no date, put spaces around each - and /."
-        raise Mismatch("A date can only be compared, subtracted from another, or moved by a duration.", hint)
+        problem = "A date can only be compared, subtracted from another, or moved by a duration."
+        raise Mismatch(problem, NO_DATE_HINT)
     return machine.apply(
         operation, *(value.duration() if isinstance(value, Clock) else value for value in values)
     )
@@ -300,4 +302,4 @@ def workday(machine: Machine, start: Value, count: Value, holidays: Value = rang
             machine.budget.check()
             at += timedelta(step)
             left -= step * (at.weekday() < 5 and at.date() not in free)
-    return Moment(on_the_wall(at), start.has_time)
+    return Moment(existing_time(at), start.has_time)

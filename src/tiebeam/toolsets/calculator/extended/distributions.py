@@ -8,7 +8,7 @@ from ..errors import Mismatch, too_large, undefined
 from ..functions import combinations, factorial, integer
 from ..rationals import HALF, Number
 from .comparisons import order
-from .grammar import Alias, Domain, Function, Grammar, Part
+from .grammar import Alias, Domain, Function, Grammar, Part, aliases
 from .machine import Machine
 from .roots import enclosed, estimate, narrowed
 
@@ -105,7 +105,7 @@ def _poissonpdf(algebra: Algebra, mean: Number, k: Number) -> Number:
 
 
 def _binomial(name: str) -> Alias:
-    """Calculators take n, p, k. Where the chance comes last, the larger count is of the trials."""
+    """Calculators take n, p, k. If the chance comes last instead, the larger of the two counts is n."""
 
     def template(grammar: Grammar, given: dict[str, Part]) -> str:
         n, p, k = (given[each].text for each in "npk")
@@ -127,20 +127,13 @@ def _switched(parameters: str, cumulative: str, single: str) -> Alias:
 
 def _between(grammar: Grammar, given: dict[str, Part]) -> str:
     """A calculator's normalcdf takes two bounds. With one or three arguments it has only the upper."""
-    return (
-        {
-            1: "normcdf(a)",
-            2: "normcdf(b) - normcdf(a)",
-            3: "normcdf(a, b, c)",
-            4: "normcdf(b, c, d) - normcdf(a, c, d)",
-        }[len(given)]
-        if list(given) == list("abcd"[: len(given)])
-        else "normcdf()"
-    )
-
-
-def _aliases(names: str, parameters: str, template: str) -> dict[str, Alias]:
-    return dict.fromkeys(names.split(), Alias(parameters, template))
+    templates = {
+        "a": "normcdf(a)",
+        "ab": "normcdf(b) - normcdf(a)",
+        "abc": "normcdf(a, b, c)",
+        "abcd": "normcdf(b, c, d) - normcdf(a, c, d)",
+    }
+    return templates.get("".join(given), "normcdf()")  # Keywords left a gap, so the call is refused.
 
 
 _NORMAL = "x mean=0 sd=1"
@@ -156,10 +149,10 @@ DOMAIN = Domain(
         "binomial_cdf": Function(_binomcdf, "n p k", f"{_BINOMIAL} or fewer"),
         "poissonpdf": Function(_poissonpdf, "mean k", "poissonpdf takes the mean, then the count"),
         "normalcdf": Alias("a b= c= d=", _between),
-        **_aliases("Φ norm.cdf norm_cdf normal_cdf pnorm normsdist", _NORMAL, "normcdf(x, mean, sd)"),
-        **_aliases("norm.pdf norm_pdf normal_pdf normalpdf dnorm", _NORMAL, "normpdf(x, mean, sd)"),
-        **_aliases("norm.sf", _NORMAL, "1 - normcdf(x, mean, sd)"),
-        **_aliases(
+        **aliases("Φ norm.cdf norm_cdf normal_cdf pnorm normsdist", _NORMAL, "normcdf(x, mean, sd)"),
+        **aliases("norm.pdf norm_pdf normal_pdf normalpdf dnorm", _NORMAL, "normpdf(x, mean, sd)"),
+        **aliases("norm.sf", _NORMAL, "1 - normcdf(x, mean, sd)"),
+        **aliases(
             "norm.ppf norm.inv norm.s.inv normsinv invnorm qnorm norm_ppf norm_inv normppf",
             "p mean=0 sd=1",
             "norminv(p, mean, sd)",
@@ -172,12 +165,12 @@ DOMAIN = Domain(
             ("binompdf", "binompmf", "binom_pmf", "binom_pdf", "binomial_pmf"), _binomial("binomial_pdf")
         ),
         **dict.fromkeys(("binomcdf", "binom_cdf"), _binomial("binomial_cdf")),
-        **_aliases("binom.pmf dbinom", "k n p", "binomial_pdf(n, p, k)"),
-        **_aliases("binom.cdf pbinom", "k n p", "binomial_cdf(n, p, k)"),
-        **_aliases("binom.sf", "k n p", "1 - binomial_cdf(n, p, k)"),
+        **aliases("binom.pmf dbinom", "k n p", "binomial_pdf(n, p, k)"),
+        **aliases("binom.cdf pbinom", "k n p", "binomial_cdf(n, p, k)"),
+        **aliases("binom.sf", "k n p", "1 - binomial_cdf(n, p, k)"),
         **dict.fromkeys(
             ("binom.dist", "binomdist"), _switched("k n p", "binomial_cdf(n, p, k)", "binomial_pdf(n, p, k)")
         ),
-        **_aliases("poisson.pmf dpois", "k mean", "poissonpdf(mean, k)"),
+        **aliases("poisson.pmf dpois", "k mean", "poissonpdf(mean, k)"),
     }
 )

@@ -29,7 +29,7 @@ class _Quotient:
     above: Polynomial
     below: Polynomial = (1,)
     divisors: frozenset[Polynomial] = frozenset()
-    """All that was divided by on the way. Where one is zero, the equation says nothing."""
+    """Every divisor met on the way. A number that makes one of them zero is no solution."""
     kind = "an unknown"
 
 

@@ -25,9 +25,14 @@ def _is_due_first(kind: Number) -> int:
     return int(kind == 1)
 
 
+def _timing(algebra: Algebra, rate: Number, kind: Number) -> Number:
+    """A payment at the beginning of a period earns one period's interest more."""
+    return algebra.add(1, algebra.multiply(rate, _is_due_first(kind)))
+
+
 def _growth(algebra: Algebra, rate: Number, periods: Number, kind: Number) -> tuple[Number, Number]:
-    """What 1 now, and 1 in each period, come to. Every function here solves pv * g + pmt * a + fv = 0."""
-    timing = algebra.add(1, algebra.multiply(rate, _is_due_first(kind)))
+    """The future values g of 1 paid now, and a of 1 paid in each period. Then pv * g + pmt * a + fv = 0."""
+    timing = _timing(algebra, rate, kind)
     if rate == 0:
         return 1, periods
     growth = algebra.power(algebra.add(1, rate), periods)
@@ -70,13 +75,13 @@ def _ipmt(
     if _is_due_first(kind) and count == 1:
         return 0
     owed = _fv(algebra, rate, count - 1, _pmt(algebra, rate, periods, pv, fv, kind), pv, kind)
-    return algebra.divide(algebra.multiply(owed, rate), algebra.add(1, algebra.multiply(rate, kind)))
+    return algebra.divide(algebra.multiply(owed, rate), _timing(algebra, rate, kind))
 
 
 def _nper(
     algebra: Algebra, rate: Number, pmt: Number, pv: Number, fv: Number = 0, kind: Number = 0
 ) -> Number:
-    timing = algebra.add(1, algebra.multiply(rate, _is_due_first(kind)))
+    timing = _timing(algebra, rate, kind)
     if rate == 0:
         return algebra.negate(algebra.divide(algebra.add(pv, fv), pmt))
     steady = algebra.divide(algebra.multiply(pmt, timing), rate)

@@ -18,7 +18,7 @@ from ..errors import too_large
 from ..functions import CONSTANTS, FUNCTIONS
 from ..limits import MAX_DEPTH, MAX_LENGTH, Budget
 from ..literals import ATOM, NUMBER_STARTS, PERCENT, Shape, Step
-from ..parser import BRACKETS, CURRENCIES, Parser
+from ..parser import BRACKETS, CURRENCY_SIGNS, Parser
 from ..readings import Choices, Doubt
 from ..tokens import END
 from .machine import General, Handler, Machine, Value
@@ -105,6 +105,11 @@ class Domain:
         return Domain(*map(joined, vars(self).values(), vars(other).values()))
 
 
+def aliases(names: str, parameters: str, template: str) -> dict[str, Alias]:
+    """One alias under several names, which spaces separate."""
+    return dict.fromkeys(names.split(), Alias(parameters, template))
+
+
 def question(function: str) -> tuple[Level, Continuation]:
     """Words after a value that call a function on it, as in "97 is prime"."""
 
@@ -134,7 +139,7 @@ class Grammar(Parser):
         super().__init__(source, choices, budget)
         self.choices = choices
         self.settled: dict[Doubt, int] = {}
-        """What the wording says about the next doubt of a kind."""
+        """Answers that the wording has given to the next doubt of a kind, as "tax" does in 80 + 8% tax."""
         settled = self.settled  # A closure over self would keep every token until a full collection.
         self.choose = lambda doubt, place=0: settled.pop(doubt, None) or choices.choose(doubt, place)
         self.language = language
@@ -151,7 +156,7 @@ class Grammar(Parser):
         self.last_unit = -1
         """The latest token that gave a value a unit."""
         self.detached_unit = -1
-        """A unit that multiplies the quotient before it."""
+        """The token of a unit that applies to the whole quotient before it, as in 10/4 hours."""
         self.in_exponent = False
         self.in_bars = False
         self.commas_separate = False
@@ -252,7 +257,7 @@ class Grammar(Parser):
         return text
 
     def bind(self, name: str, binding: Binding) -> Binding:
-        """From here on the word is this name, and no constant, unit or operator, nor an uncalled function."""
+        """Make the word a name. It hides a constant, unit or operator, and a function unless that is called."""
         self.scope[name] = binding
         if name not in self.names or binding.parameters is not None:
             self.names.add(name)
@@ -330,7 +335,7 @@ class Grammar(Parser):
         if self.commas_separate:
             return False
         if re.fullmatch("[1-9][0-9]{0,2},", first) and self.peek(0)[:-1].isdecimal():
-            hundreds = "[0-9]" if self.peek(-1) in CURRENCIES else "0"  # $1,250 and 1,050 are one number.
+            hundreds = "[0-9]" if self.peek(-1) in CURRENCY_SIGNS else "0"  # $1,250 and 1,050 are one number.
             if re.match(hundreds + "[0-9]{2}(?![0-9])", self.peek(1)):
                 return True
         return super()._comma_groups(first)

@@ -9,7 +9,7 @@ from itertools import count
 
 from ..errors import too_large, undefined
 from ..functions import integer
-from ..limits import MAX_EXACT_BITS, MAX_EXACT_DIGITS, MAX_ITEMS, Budget
+from ..limits import MAX_EXACT_BITS, MAX_ITEMS, Budget, too_many_digits
 from ..literals import NUMBER_STARTS
 from ..rationals import Number
 from ..readings import Doubt
@@ -38,7 +38,7 @@ def _bitwise(function: Callable[[int, int], int]) -> Callable[[Machine, Number, 
         if function in (operator.lshift, operator.rshift) and y < 0:
             raise undefined("A shift cannot be negative.")
         if function is operator.lshift and x.bit_length() + y > MAX_EXACT_BITS:
-            raise too_large(f"The result has more than {MAX_EXACT_DIGITS} digits.")
+            raise too_many_digits("The result")
         if min(x, y) < 0:
             machine.notes.add("integers have no fixed width, and negative ones are in two's complement")
         return function(x, y)
@@ -84,14 +84,14 @@ def prepare(grammar: Grammar) -> None:
 
 
 def without_doubtful_powers(reading: str) -> str:
-    """Among bit operations ^ would be ambiguous."""
+    """The reading with ** for ^ if it has bit operations, among which ^ could mean exclusive or."""
     has_bits = re.search(r"[&|~]|<<|>>|\b(?:0[xbo]|(?:xor|hex|bin)\b)", reading)
     return reading.replace("^", "**") if has_bits else reading
 
 
 def _in_base(grammar: Grammar, digits: str, base: int) -> str:
     if len(digits) * math.log2(max(base, 2)) > MAX_EXACT_BITS:
-        raise too_large(f"A number has more than {MAX_EXACT_DIGITS} digits.")
+        raise too_many_digits("A number")
     try:
         value = int(digits, base)
     except ValueError:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ..functions import CONSTANTS
 from ..literals import Step
-from ..parser import BRACKETS, CURRENCIES
+from ..parser import BRACKETS, CURRENCY_SIGNS
 from ..readings import Doubt
 from .grammar import Binding, Domain, Grammar, Level, Part, unwrapped
 from .lists import each_result, held, inclusive_range, item
@@ -22,7 +22,7 @@ def separated(grammar: Grammar, *, is_range: bool = False) -> bool:
             return False
         if token[-1] == "," and re.match("0[0-9]", following):  # 1,000
             return False
-        if token in CURRENCIES and index > grammar.index + 1:  # $120,500,$98,250
+        if token in CURRENCY_SIGNS and index > grammar.index + 1:  # $120,500,$98,250
             return False
         pair = re.match("([1-9][0-9]?),([0-9]{3})(?![0-9])", token + following) if token[-1] == "," else None
         # Items side by side are mostly alike in size, unlike the ends of range(1,101).
@@ -57,7 +57,7 @@ def as_list(grammar: Grammar, texts: list[str]) -> str:
 
 
 def _is_list(grammar: Grammar) -> bool:
-    """Whether the next bracket makes a list. [2 + 3] * 4 only groups, but [5] has no need to."""
+    """Whether the next bracket makes a list. In [2 + 3] * 4 it only groups, but [5] is a list."""
     inside = [grammar.source.items[index] for index in grammar.source.level(grammar.index + 1)]
     if "," in inside or "for" in inside:
         return True

@@ -21,7 +21,7 @@ _ITEM_BYTES = 64
 
 
 class General(partial[Any]):
-    """An operation that takes values of any kind. The others take numbers, and handlers extend them."""
+    """Marks an operation that takes values of any kind. Any other takes numbers, or is passed to the handlers."""
 
 
 def is_number(value: Value) -> bool:

@@ -1,11 +1,10 @@
 """Money and percentages in words: $45k, 20% off 80, 80 increased by 15%."""
 
 from ..literals import PERCENT
-from ..parser import CURRENCIES
+from ..parser import CURRENCY_SIGNS
 from ..readings import Doubt
 from .grammar import Domain, Grammar, Level, Part
-from .unit_names import CURRENCIES as CODES
-from .unit_names import label_of
+from .unit_names import CURRENCY_CODES, label_of
 
 # Powers of ten.
 _AFTER_MONEY = {"k": 3, "m": 6, "mm": 6, "mn": 6, "mil": 6, "b": 9, "bn": 9, "t": 12, "tn": 12}
@@ -33,7 +32,11 @@ def _scale(grammar: Grammar, text: str) -> str | None:
     while grammar.peek(start)[-1:] == "," and grammar.peek(start)[1:] and grammar.index + start > 0:
         start -= 1
     before = grammar.peek(start) if grammar.index + start >= 0 else ""
-    is_money = before in CURRENCIES or before.upper() in CODES or label_of(grammar.word(1)) in CODES
+    is_money = (
+        before in CURRENCY_SIGNS
+        or before.upper() in CURRENCY_CODES
+        or label_of(grammar.word(1)) in CURRENCY_CODES
+    )
     zeros = _WORDS.get(word.lower()) or (_AFTER_MONEY.get(word.lower()) if is_money else None)
     if zeros is None or (word in grammar.scope and not grammar.is_tight()):
         if word in grammar.scope or grammar.in_exponent or not (grammar.is_tight() or word == "bn"):

@@ -8,7 +8,7 @@ from math import gcd, lcm
 
 from ..algebra import Algebra
 from ..errors import too_large
-from ..limits import MAX_EXACT_BITS, MAX_EXACT_DIGITS, Budget
+from ..limits import MAX_EXACT_BITS, Budget, too_many_digits
 from ..rationals import HALF, Number, Rational
 from .machine import Machine
 from .roots import enclosed, narrowed
@@ -25,7 +25,7 @@ def whole(budget: Budget, coefficients: Sequence[Rational]) -> Whole:
         budget.check()
         scale = lcm(scale, x.denominator)
         if max(scale, abs(x.numerator)).bit_length() > MAX_EXACT_BITS:
-            raise too_large(f"A coefficient has more than {MAX_EXACT_DIGITS} digits.")
+            raise too_many_digits("A coefficient")
     scaled, divisor = [], 0
     for x in coefficients:
         budget.check()

@@ -16,7 +16,7 @@ from . import statistics
 from .code import hypot, round_half_even
 from .comparisons import order
 from .machine import Machine, Value, described, is_number
-from .unit_names import CURRENCIES, MONTHS, PARTS, SECONDS, YEAR_SECONDS
+from .unit_names import CURRENCY_CODES, MONTHS_IN, PARTS, SECONDS_IN, YEAR_SECONDS
 
 _MAX_POWER = 12
 
@@ -69,13 +69,13 @@ class Subtracted:
 
 TIME = (("second", 1),)
 _LOCAL = {
-    **{label: Unit(label, seconds, TIME) for label, seconds in SECONDS.items()},
+    **{label: Unit(label, seconds, TIME) for label, seconds in SECONDS_IN.items()},
     **{
         f"{kind}_{name}": Unit(f"{kind}_{name}", seconds * months // 12, TIME, months=months)
         for kind, seconds in YEAR_SECONDS.items()
-        for name, months in MONTHS.items()
+        for name, months in MONTHS_IN.items()
     },
-    **{label: Unit(label, 1, ((label, 1),)) for label in (*CURRENCIES, "workdays", "deg", "rad", "%")},
+    **{label: Unit(label, 1, ((label, 1),)) for label in (*CURRENCY_CODES, "workdays", "deg", "rad", "%")},
 }
 SECOND, HOUR, DAY, WORKDAYS, DEGREE, PERCENT = (
     _LOCAL[name] for name in ["s", "h", "day", "workdays", "deg", "%"]
@@ -126,7 +126,7 @@ def _scale(units: Units) -> Rational:
 
 def _mismatch(value: Value, units: Units) -> Mismatch:
     names = set(dimensions(units)) | set(dimensions(value.units) if isinstance(value, Quantity) else ())
-    if len(names.intersection(CURRENCIES)) > 1 or (is_number(value) and names <= set(CURRENCIES)):
+    if len(names.intersection(CURRENCY_CODES)) > 1 or (is_number(value) and names <= set(CURRENCY_CODES)):
         hint = "Give both currencies and the rate: 1 USD = 0.92 EUR; 100 USD to EUR."
         return Mismatch("There is no exchange rate for these amounts.", hint)
     hint = "Give every term a unit of the same kind. An ounce is a weight; for a volume write US fl oz."
@@ -161,7 +161,7 @@ def _exchange_rate(machine: Machine, value: Quantity, units: Units) -> Number:
 def set_rate(machine: Machine, left: Value, right: Value) -> Value:
     """Keep that two amounts of money are equal, as a price of each currency in the other."""
     codes = [side.kind if isinstance(side, Quantity) else "" for side in (left, right)]
-    if codes[0] == codes[1] or not set(codes) <= set(CURRENCIES):
+    if codes[0] == codes[1] or not set(codes) <= set(CURRENCY_CODES):
         raise Mismatch("An exchange rate names two currencies, as in 1 USD = 0.92 EUR.")
     machine.slots[codes[1], codes[0]] = machine.divide(right.amount, left.amount)
     machine.slots[codes[0], codes[1]] = machine.divide(left.amount, right.amount)
@@ -347,7 +347,7 @@ def _of_like_values(machine: Machine, operation: Operation, values: Sequence[Val
     amounts = []
     for value in values:
         machine.budget.check()
-        is_zero = value == 0 and not first.zero  # Nothing is nothing in any unit.
+        is_zero = value == 0 and not first.zero  # A plain 0 fits any unit but a temperature.
         amounts.append(0 if is_zero else amount_in(machine, value, first.units))
     if (
         first.unit

@@ -21,7 +21,7 @@ _LONGEST_LIST_IN_STEP = 20
 class Solutions:
     ascending: list[Number]
     chosen: Number | None = None
-    """The one that stands for them, where they may not be all."""
+    """The one to show as the value, if the list may be incomplete."""
     kind = "several solutions"
 
 
@@ -104,7 +104,7 @@ def _with_unit(result: Calculation) -> str:
     return f"{result['value']} {result['unit']}" if "unit" in result else result["value"]
 
 
-def written(machine: Machine, reading: str) -> Calculation:
+def as_calculation(machine: Machine, reading: str) -> Calculation:
     """The last statement is the value, and those before it are the steps."""
     writer = _Writer(machine, "°" in reading)
     *earlier, (_, value) = machine.shown

@@ -113,7 +113,7 @@ class _Equation:
             if abs(simple - low) <= margin and self._at(machine, machine.bounded(simple)) == 0:
                 return machine.bounded(simple)
         low, high = low - margin, high + margin
-        # Every sign and floor on the way is then settled for the whole interval, so there is no jump or pole.
+        # Running it on the whole interval fails if that holds a jump or a pole, which would pass for a root.
         machine.decide(terms(self._at(machine, machine.atom("between", low, high))), lambda _: True, "")
 
         def value(x: Fraction) -> Fraction:

@@ -14,7 +14,7 @@ from .machine import General, Machine, Value
 from .quantities import set_rate
 from .results import single
 from .scanner import NAME
-from .unit_names import CURRENCIES
+from .unit_names import CURRENCY_CODES
 from .unknowns import unknowns_in
 
 _FILLERS = ("what is", "the", "let", "const", "return", "is", "please", "=", "given", "then")
@@ -163,7 +163,7 @@ def _simple_statement(grammar: Grammar) -> str:
         return _shown(grammar, unwrapped(left))
     right = grammar.expression()
     codes = {side.rstrip(")").rpartition(" ")[2] for side in (left, right)}
-    if len(codes) == 2 and codes <= set(CURRENCIES):
+    if len(codes) == 2 and codes <= set(CURRENCY_CODES):
         return _shown(grammar, grammar.emit(General(set_rate), 2, f"{left} = {right}"), "rate")
     return _shown(grammar, grammar.emit(General(holds, ["=="]), 2, f"{left} == {right}"))
 
@@ -267,7 +267,7 @@ def _condition(grammar: Grammar, name: str) -> Part:
 
 
 def _asks_for(grammar: Grammar, name: str) -> int:
-    """How many tokens say no more than "solve for x"."""
+    """The length in tokens of a tail such as ", solve for x", which adds nothing. 0 if there is none."""
     length = 0
     while grammar.peek(length) in (",", "solve", "for", "what is") or (not length and grammar.peek(0) == ";"):
         length += 1

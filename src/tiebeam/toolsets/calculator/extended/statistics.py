@@ -12,7 +12,7 @@ from ..rationals import HALF, Number
 from ..readings import Doubt
 from .calls import phrase_arguments
 from .comparisons import order
-from .grammar import Alias, Domain, Function, Grammar, Part
+from .grammar import Alias, Domain, Function, Grammar, Part, aliases
 from .list_syntax import as_list
 from .lists import listed, over_values, product
 from .machine import General, Machine, Value
@@ -53,7 +53,7 @@ def _quantile(machine: Machine, values: Value, share: Value) -> Value:
 
 
 def _percentile(grammar: Grammar, given: dict[str, Part]) -> str:
-    """A scaleheet's rank runs to 1, and most others to 100."""
+    """A spreadsheet's rank runs to 1, and most others to 100."""
     rank = given["p"]
     is_share = rank.shape is PERCENT
     if not is_share and not re.fullmatch(r"0|(?!1(\.0*)?$)[1-9][0-9.]*|\[[0-9, ]+\]", rank.text):
@@ -161,7 +161,7 @@ def _line(machine: Machine, *lists: Value) -> list[Number]:
 
 
 def _of_line(place: int) -> Alias:
-    """A scaleheet takes y first, and most code takes x first."""
+    """A spreadsheet takes y first, and most code takes x first."""
 
     def template(grammar: Grammar, given: dict[str, Part]) -> str:
         first = given["a"].text.lower()[:1]
@@ -197,10 +197,6 @@ def _polyfit(grammar: Grammar, given: dict[str, Part]) -> str:
     if given["deg"].text != "1":
         raise grammar.error("Only a line, of degree 1, can be fitted")
     return "linreg(x, y)"
-
-
-def _same(name: str, others: str) -> dict[str, Alias]:
-    return dict.fromkeys(others.split(), Alias("*", name))
 
 
 DOMAIN = Domain(
@@ -244,14 +240,14 @@ DOMAIN = Domain(
             ("linear_regression", "linregress", "linfit", "regression"), Alias("xs ys", "linreg(xs, ys)")
         ),
         "covariance.s": Alias("xs ys", "covariance(xs, ys)"),
-        **_same("stdev", "stdev.s"),
-        **_same("pstdev", "stdev.p stdevp"),
-        **_same("variance", "var.s"),
-        **_same("pvariance", "var.p varp pvar"),
-        **_same("mode", "multimode mode.sngl"),
-        **_same("geomean", "geometric_mean gmean"),
-        **_same("harmean", "harmonic_mean hmean"),
-        **_same("sorted", "sort"),
+        **aliases("stdev.s", "*", "stdev"),
+        **aliases("stdev.p stdevp", "*", "pstdev"),
+        **aliases("var.s", "*", "variance"),
+        **aliases("var.p varp pvar", "*", "pvariance"),
+        **aliases("multimode mode.sngl", "*", "mode"),
+        **aliases("geometric_mean gmean", "*", "geomean"),
+        **aliases("harmonic_mean hmean", "*", "harmean"),
+        **aliases("sort", "*", "sorted"),
     },
     suffixes=[_ordinal_percentile, _field_of_line],
 )

@@ -169,16 +169,16 @@ bps = bit / second:
 _DATA_PREFIXES = {"k": "kilo", "M": "mega", "G": "giga", "T": "tera", "P": "peta", "E": "exa"}
 _BINARY_PREFIXES = {"Ki": "kibi", "Mi": "mebi", "Gi": "gibi", "Ti": "tebi", "Pi": "pebi", "Ei": "exbi"}
 
-# These need no Pint, so that dates do not load it. A month or a year has a count of months too.
+# Units of time are defined here, so that dates do not load Pint.
 _DAY = 86_400
-SECONDS = {"s": 1, "min": 60, "h": 3_600, "day": _DAY, "week": 7 * _DAY, "fortnight": 14 * _DAY}
-MONTHS = {"month": 1, "quarter": 3, "year": 12, "decade": 120, "century": 1_200}
+SECONDS_IN = {"s": 1, "min": 60, "h": 3_600, "day": _DAY, "week": 7 * _DAY, "fortnight": 14 * _DAY}
+MONTHS_IN = {"month": 1, "quarter": 3, "year": 12, "decade": 120, "century": 1_200}
 YEAR_SECONDS = {"common": 365 * _DAY, "julian": 365 * _DAY + _DAY // 4}
 _CODES = """
 USD EUR GBP JPY CNY INR CAD AUD CHF HKD SGD NZD KRW MXN BRL RUB SEK NOK DKK PLN ZAR TRY AED SAR THB TWD IDR MYR
 PHP VND ILS CZK HUF NGN EGP PKR ARS CLP COP UAH BTC ETH
 """
-CURRENCIES = _CODES.split()
+CURRENCY_CODES = _CODES.split()
 _LOCAL_TABLE = """
 s: second, sec, 秒, 秒钟
 min: minute, 分钟, 分
@@ -215,7 +215,7 @@ def _sizes(*labels: str | None) -> Sizes:
 
 
 # For US, imperial and metric. None: nobody who means that system would use the name.
-SEVERAL = {
+AMBIGUOUS_UNITS = {
     "ton": _sizes("short_ton", "long_ton", "tonne"),
     "gal": _sizes("US_gal", "UK_gal", None),
     "qt": _sizes("US_qt", "UK_qt", None),
@@ -226,10 +226,10 @@ SEVERAL = {
     "tbsp": _sizes("US_tbsp", "metric_tbsp", "metric_tbsp"),
     "tsp": _sizes("US_tsp", "metric_tsp", "metric_tsp"),
     "calorie": Sizes(Doubt.CALORIE, ("kcal", "cal")),
-    **{name: Sizes(Doubt.YEAR, tuple(f"{kind}_{name}" for kind in YEAR_SECONDS)) for name in MONTHS},
+    **{name: Sizes(Doubt.YEAR, tuple(f"{kind}_{name}" for kind in YEAR_SECONDS)) for name in MONTHS_IN},
     **{f"{p.lower()}b": Sizes(Doubt.BYTE, (f"{p}B", f"{p}bit")) for p in "kMGT"},
 }
-_SEVERAL_TABLE = """
+_AMBIGUOUS_TABLE = """
 ton:
 gal: gallon, 加仑
 qt: quart
@@ -285,13 +285,13 @@ def _learn(label: str, *spellings: str) -> None:
 
 
 def _learn_tables() -> None:
-    for row in filter(None, (_TABLE + _LOCAL_TABLE + _SEVERAL_TABLE).splitlines()):
+    for row in filter(None, (_TABLE + _LOCAL_TABLE + _AMBIGUOUS_TABLE).splitlines()):
         head, _, spellings = row.partition(":")
         label, _, definition = head.partition(" = ")
         _learn(label, *filter(None, spellings.strip().split(", ")))
         if definition:
             DEFINITIONS[label] = definition
-    for label in (*CURRENCIES, *(f"{kind}_{name}" for kind in YEAR_SECONDS for name in MONTHS)):
+    for label in (*CURRENCY_CODES, *(f"{kind}_{name}" for kind in YEAR_SECONDS for name in MONTHS_IN)):
         _learn(label)
     _learn("°C", "degrees celsius", "° celsius")
     _learn("°F", "degrees fahrenheit", "° fahrenheit")

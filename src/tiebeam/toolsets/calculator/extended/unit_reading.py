@@ -10,9 +10,9 @@ from ..tokens import SUPERSCRIPTS
 from .grammar import Grammar
 from .quantities import Unit, Units, spelt, unit_named
 from .scanner import DATE, NAME
-from .unit_names import CURRENCIES, FIRST_WORDS, LONG_NAMES, POWERS, SEVERAL, label_of
+from .unit_names import AMBIGUOUS_UNITS, CURRENCY_CODES, FIRST_WORDS, LONG_NAMES, POWERS, label_of
 
-SIGNS = {"$": "USD", "€": "EUR", "£": "GBP", "₹": "INR"}
+CODE_OF_SIGN = {"$": "USD", "€": "EUR", "£": "GBP", "₹": "INR"}
 ANGLES = ("deg", "rad")  # The plain parser reads these as angles.
 MAX_FACTORS = 8
 _PREFIX_POWERS = {"square": 2, "sq": 2, "cubic": 3, "cu": 3}
@@ -58,7 +58,7 @@ def is_inch(grammar: Grammar) -> bool:
     if following == "in":
         return grammar.word(2).isalpha() and grammar.peek(2) not in ("to", "and")
     return following in ("to", "x", "and", "of", "/", "*", "how many") or not (
-        grammar.word(1)[:1].isalpha() or following in ("%", "°", *SIGNS)
+        grammar.word(1)[:1].isalpha() or following in ("%", "°", *CODE_OF_SIGN)
     )
 
 
@@ -91,15 +91,15 @@ def sized_unit(grammar: Grammar, label: str) -> Unit:
         raise grammar.error("bps may be basis points or bits per second", "Write 0.25% or 25 bit/s.")
     if label == "rad":
         raise grammar.error("Radians inside a unit", "An angle in radians is a plain number: leave rad out.")
-    if label not in SEVERAL:
+    if label not in AMBIGUOUS_UNITS:
         return unit_named(label, grammar.budget)
-    doubt, labels = SEVERAL[label]
+    doubt, labels = AMBIGUOUS_UNITS[label]
     if (chosen := labels[grammar.choose(doubt)]) is None:
         raise grammar.error(f"There is no metric {label}")
     unit = unit_named(chosen, grammar.budget)
     if grammar.names_sizes:
         return unit
-    # All sizes must give one answer, and so one unit. Here that needs the name as it was written.
+    # Readings agree only if their results have the same unit, so every size keeps the name that was typed.
     parts = tuple((replace(part, label="gal") if n < 0 else part, n) for part, n in unit.parts)
     return replace(unit, label=label, parts=parts)
 
@@ -157,7 +157,7 @@ def _joined(grammar: Grammar, last: Unit, is_target: bool) -> Found | None:
     found = unit_at(grammar, ahead)
     if found is None or found.label == "deg":
         return None
-    if found.label in CURRENCIES and grammar.peek(ahead + 1)[:1] in NUMBER_STARTS:  # * $5
+    if found.label in CURRENCY_CODES and grammar.peek(ahead + 1)[:1] in NUMBER_STARTS:  # * $5
         return None
     if ahead:
         is_gravity = found.label == "g" and grammar.peek(0) == "*" and not grammar.is_tight()
@@ -192,7 +192,7 @@ def _bracketed_units(grammar: Grammar) -> Units:
     return tuple((unit, -n) for unit, n in units)
 
 
-def written(grammar: Grammar, units: Units) -> str:
+def spelt_in_reading(grammar: Grammar, units: Units) -> str:
     """The units in a reading, by their long names where the short ones are taken."""
     labels = {
         unit: LONG_NAMES.get(unit.label, unit.label) for unit, _ in units if unit.label in grammar.names

@@ -5,8 +5,7 @@ from itertools import pairwise
 
 from ..errors import Mismatch
 from ..literals import ADD, NUMBER_STARTS
-from ..parser import CLOSERS
-from ..parser import CURRENCIES as CURRENCY_SIGNS
+from ..parser import CLOSERS, CURRENCY_SIGNS
 from ..readings import Doubt
 from ..tokens import VULGAR_FRACTIONS
 from . import quantities
@@ -15,18 +14,18 @@ from .lists import Array, is_list, listed
 from .machine import General, Machine, Value, described, is_number
 from .quantities import Quantity, Unit, Units, spelt
 from .scanner import NAME
-from .unit_names import CURRENCIES, label_of
+from .unit_names import CURRENCY_CODES, label_of
 from .unit_reading import (
     ANGLES,
-    SIGNS,
+    CODE_OF_SIGN,
     Found,
     is_inch,
     is_meant,
     read_factor,
     read_units,
     sized_unit,
+    spelt_in_reading,
     unit_at,
-    written,
 )
 
 _INCH_MARKS = ('"', "″", "”")
@@ -43,7 +42,7 @@ def _with_units(units: Units, machine: Machine, amount: Value) -> Value:
 def attach(grammar: Grammar, amount: str, units: Units) -> str:
     if amount[0].isalpha() and amount[-1] == ")":  # sqrt(2) °C would look like an angle.
         amount = f"({amount})"
-    return grammar.emit(General(_with_units, units), 1, f"({amount} {written(grammar, units)})")
+    return grammar.emit(General(_with_units, units), 1, f"({amount} {spelt_in_reading(grammar, units)})")
 
 
 def _suffix(grammar: Grammar, text: str) -> str | None:
@@ -58,7 +57,7 @@ def _suffix(grammar: Grammar, text: str) -> str | None:
     if found is None or found.label in ANGLES or not is_meant(grammar, 0, after_number=True):
         return None
     if (grammar.peek(0) == "in" and not is_inch(grammar)) or (
-        grammar.peek(0) in SIGNS and not _names_money(grammar)
+        grammar.peek(0) in CODE_OF_SIGN and not _names_money(grammar)
     ):
         return None
     if grammar.peek(0) in ("comb", "perm") and grammar.peek(1)[:1] in NUMBER_STARTS:
@@ -109,7 +108,7 @@ def _compound(grammar: Grammar, text: str, units: Units) -> str:
 
 
 def _smaller_unit(grammar: Grammar, larger: Unit, ahead: int) -> Found | None:
-    """The unit of a number so far ahead, if that goes on a compound."""
+    """The unit of the number `ahead` tokens from here, if it continues a compound such as 5 ft 11 in."""
     if grammar.peek(ahead)[:1] not in NUMBER_STARTS:
         return None
     following = grammar.peek(ahead + 1)
@@ -147,8 +146,8 @@ def _names_money(grammar: Grammar) -> bool:
     if "names_money" not in grammar.memos:
         words = (word for word in grammar.source.places if word not in grammar.names)
         tokens = grammar.source.items
-        is_target = any(a in ("to", "in") and b in SIGNS for a, b in pairwise(tokens))
-        grammar.memos["names_money"] = is_target or any(label_of(word) in CURRENCIES for word in words)
+        is_target = any(a in ("to", "in") and b in CODE_OF_SIGN for a, b in pairwise(tokens))
+        grammar.memos["names_money"] = is_target or any(label_of(word) in CURRENCY_CODES for word in words)
     return bool(grammar.memos["names_money"])
 
 
@@ -163,7 +162,7 @@ def _operand(grammar: Grammar) -> str | None:
     found = unit_at(grammar, has_article)
     if found is None or found.label in ANGLES:
         return None
-    if found.label in CURRENCIES and token != NAME and grammar.peek(1)[:1] in NUMBER_STARTS:
+    if found.label in CURRENCY_CODES and token != NAME and grammar.peek(1)[:1] in NUMBER_STARTS:
         return _amount_of_money(grammar, found.label)
     if not (has_article or grammar.index == grammar.detached_unit or _needs_no_number(grammar, found)):
         return None
@@ -187,7 +186,7 @@ def _amount_of_money(grammar: Grammar, code: str) -> str:
     grammar.index += 1
     with grammar.setting(in_exponent=True):  # So that the amount takes no unit of its own.
         amount = grammar.atom(grammar.operand())
-    if (found := unit_at(grammar)) and found.label in CURRENCIES and grammar.peek(0) not in SIGNS:
+    if (found := unit_at(grammar)) and found.label in CURRENCY_CODES and grammar.peek(0) not in CODE_OF_SIGN:
         code, grammar.index = found.label, grammar.index + found.length  # $100 CAD
     grammar.last_unit = grammar.index - 1
     return attach(grammar, amount, ((sized_unit(grammar, code), 1),))
@@ -195,8 +194,10 @@ def _amount_of_money(grammar: Grammar, code: str) -> str:
 
 def prepare(grammar: Grammar) -> None:
     """Where currencies are units, their signs become their codes."""
-    if not grammar.vocabulary.isdisjoint((*SIGNS, "¥")) and _names_money(grammar):
-        grammar.tokens = [SIGNS[token].lower() if token in SIGNS else token for token in grammar.tokens]
+    if not grammar.vocabulary.isdisjoint((*CODE_OF_SIGN, "¥")) and _names_money(grammar):
+        grammar.tokens = [
+            CODE_OF_SIGN[token].lower() if token in CODE_OF_SIGN else token for token in grammar.tokens
+        ]
 
 
 def _fraction_of_unit(grammar: Grammar) -> str | None:
