@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 
 from tests.support.library import call, describe
 from tiebeam import Context, DefinitionError, Icon, Server
+from tiebeam.testing import Client
 
 
 class Size(Enum):
@@ -243,6 +244,16 @@ def test_an_authors_mistake_fails_at_registration(fn, options, advice):
     server.add_tool(fine, name="taken")
     with pytest.raises(DefinitionError, match=advice):
         server.tool(**options)(fn)
+
+
+@pytest.mark.parametrize("earlier", [{}, {"read_only": True}, {"annotations": {"readOnlyHint": True}}])
+async def test_a_mounts_annotations_beat_earlier_options(earlier):
+    inner, outer = Server("inner"), Server("outer")
+    inner.add_tool(lambda: 1, name="look", read_only=True, open_world=True)
+    outer.mount(inner, options={"*": earlier, "look": {"annotations": {"readOnlyHint": False}}})
+    async with Client(outer) as client:
+        (tool,) = await client.list_tools()
+    assert tool["annotations"] == {"readOnlyHint": False, "openWorldHint": True}
 
 
 async def test_annotations_as_other_libraries_spell_them():

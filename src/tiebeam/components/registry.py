@@ -17,6 +17,7 @@ from msgspec import Raw, Struct
 from tiebeam.caller import checked_scopes
 from tiebeam.components.base import Component, Kind, check_name
 from tiebeam.components.completions import Completer
+from tiebeam.components.tools import expand_annotations
 from tiebeam.components.uris import spellings
 from tiebeam.errors import DefinitionError, ToolError, did_you_mean
 from tiebeam.protocol import wire
@@ -72,13 +73,11 @@ class Mount(Struct):
             if not any(map(matches, self.include)) or any(map(matches, self.exclude)):
                 return None
             for pattern in filter(matches, self.options):
-                added = checked_scopes(self.options[pattern].get("scopes") or ())
-                options |= {
-                    **self.options[pattern],
-                    "scopes": sorted(added.union(options.get("scopes") or ())),
-                }
+                given = expand_annotations(self.options[pattern])
+                scopes = checked_scopes(given.get("scopes") or ()).union(options.get("scopes") or ())
+                options |= {**given, "scopes": sorted(scopes)}
                 if pattern != "*":
-                    own_timeout = self.options[pattern].get("timeout", own_timeout)
+                    own_timeout = given.get("timeout", own_timeout)
         if options:
             try:
                 component = component.with_options(options)

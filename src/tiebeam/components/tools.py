@@ -84,8 +84,7 @@ class Tool(Component):
     known_options = CoreToolOptions
 
     def __init__(self, fn: Callable[..., Any], options: Mapping[str, Any], conventions: Conventions) -> None:
-        if "annotations" in options:
-            options = _with_annotations(**options)
+        options = expand_annotations(options)
         self.answers_type: Any = Any
         super().__init__(fn, options, conventions, *([self._supply_answers] if options.get("ask") else ()))
         self.key = check_name(self.name)
@@ -188,17 +187,20 @@ class Tool(Component):
         }
 
 
-def _with_annotations(annotations: Any, **options: Any) -> dict[str, Any]:
-    """The official SDK's and FastMCP's spelling of five options, as a mapping or as their model."""
+def expand_annotations(options: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The options with `annotations`, other libraries' spelling of five of them, replaced by those five."""
+    if "annotations" not in options:
+        return options
+    expanded = dict(options)
     try:
-        given = present(**dict(annotations or {}))
+        given = present(**dict(expanded.pop("annotations") or {}))
     except (TypeError, ValueError):
         raise DefinitionError('annotations must be a mapping, such as {"readOnlyHint": True}.') from None
     for name, value in given.items():
         if not (option := _ANNOTATIONS.get(to_camel(name))):
             raise DefinitionError(f"There is no annotation {name!r}.{did_you_mean(name, _ANNOTATIONS)}")
-        options.setdefault(option, value)
-    return options
+        expanded.setdefault(option, value)
+    return expanded
 
 
 def _with_property(schema: Json, name: str, member: Json) -> Json:
