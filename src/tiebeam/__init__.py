@@ -7,7 +7,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from tiebeam.public import *  # noqa: F403
 else:
-    # The library loads when it is first used, so that the command line can prepare for that.
+    # The library loads when it is first used, so that the command can pause the garbage collector first.
     def __getattr__(name):
         if not (name[:1].isupper() or name == "__all__"):
             raise AttributeError(f"module 'tiebeam' has no attribute {name!r}")

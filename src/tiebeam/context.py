@@ -42,7 +42,7 @@ class _Pause(Coroutine[Any, Any, None]):
     def __await__(self) -> Generator[None, None, None]:
         yield
 
-    # As a coroutine, which `create_task` demands, it is already finished.
+    # `create_task` accepts only a coroutine, so these make it act as one that has finished.
     def send(self, value: Any) -> None:
         raise StopIteration
 
@@ -58,7 +58,7 @@ _KEEPS_NOTHING = Checkpoints()
 
 
 class _State(dict[str, Any]):
-    pass
+    """`ctx.state`. It has a type of its own because a call finds its parts by their types."""
 
 
 class _WithMeta(Struct):

@@ -1,7 +1,7 @@
 """The errors that authors raise and callers read."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tiebeam.fields import present
@@ -75,7 +75,7 @@ class Unsendable(ToolError):
         super().__init__(f"The call finished, but its result cannot be sent: {reason}.", code=code, hint=hint)
 
     def for_reader(self) -> None:
-        """The function changes nothing, so advice about writes would mislead."""
+        """Drop the hint about writes, which would mislead the caller of a read-only function."""
         self.hint = NARROW_THE_CALL if self.code == "RESULT_TOO_LARGE" else None
 
 
@@ -96,7 +96,7 @@ def outcome_unknown(message: str, **fields: Any) -> ToolError:
 
 
 extras_in_use: set[str] = set()
-"""Those that this process has asked for. `tiebeam pack` makes a bundle depend on them."""
+"""The extras that this process has needed. `tiebeam pack` makes a bundle depend on them."""
 
 
 @contextlib.contextmanager
@@ -128,7 +128,7 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     return suggesting(nearest(name, known))
 
 
-def suggesting(near: Iterable[str]) -> str:
+def suggesting(near: Sequence[str]) -> str:
     return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
 
 

@@ -4,5 +4,5 @@ from typing import Any
 
 
 def present(**fields: Any) -> dict[str, Any]:
-    """The wire leaves an absent field out; several clients misread null."""
+    """The fields that are not None. Several clients misread null, so an absent field is left out."""
     return {name: value for name, value in fields.items() if value is not None}

@@ -22,7 +22,7 @@ MASK = "***"
 _SHORTEST = 4
 """Hiding a shorter value, such as 1 or on, would garble messages and protect nothing."""
 _SHORTEST_KEY = 8
-"""A shorter value may turn up in an API's data by chance, and so may its base64."""
+"""A credential that is shorter may turn up in an API's data by chance, and so may its base64."""
 _SHORTEST_UNNAMED_KEY = 16
 _LONGEST_ENCODED = 16 * 1024
 """A longer value is a document, not a key, and is looked for only as it is and in JSON."""

@@ -1,7 +1,7 @@
-"""The package of each served file whose own name is taken, such as email.py.
+"""A served file whose name is taken by another module, such as email.py, is loaded as `tiebeam.served.email`.
 
-Only the processes of a pool import it, to find that file again. They inherit `sys.path`, which ends with
-the file's folder.
+The processes of a pool import it by that name, so this module acts as a package. They inherit `sys.path`, which
+ends with the file's folder, so the path is searched backwards.
 """
 
 import sys

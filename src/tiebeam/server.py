@@ -1,4 +1,4 @@
-"""What an author registers."""
+"""`Server`, on which an author registers tools, resources and prompts."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ _GUARDING = (
     "accounts",
     "rate_limit",
 )
-"""The starts of the settings that would leave a mounted server open if they were passed over."""
+"""Prefixes of the settings that protect a server. A mounted server's are not applied, so `mount` refuses them."""
 
 
 class Server:
@@ -284,21 +284,21 @@ class Server:
     def _vet(self, entry: Entry) -> None:
         """Each option beyond the core's needs an extension that knows it. A built-in one is added here."""
         component = entry.component
-        is_tool = isinstance(component, Tool)
+        tool = component if isinstance(component, Tool) else None
         check_use_of_request(component)
-        if isinstance(component, Tool) and component.returns_files:
+        if tool and tool.returns_files:
             self.use(builtin.for_files())
         for option in component.extra_options:
-            extensions = extensions_of(entry.homes) if is_tool else []
-            known = [*(ToolOptions if is_tool else component.known_options).__annotations__]
+            extensions = extensions_of(entry.homes) if tool else []
+            known = [*(ToolOptions if tool else component.known_options).__annotations__]
             known += [name for extension in extensions for name in extension.tool_options]
             if option not in known:
                 raise DefinitionError(f"There is no option {option!r}.{did_you_mean(option, known)}")
-            if isinstance(component, Tool) and component.options[option] not in (None, False):
+            if tool and tool.options[option] not in (None, False):
                 own = builtin.for_option(option)
                 for extension in [own] if own else extensions:
                     if option in extension.tool_options:
-                        extension.check_tool(component)
+                        extension.check_tool(tool)
                 if own:
                     self.use(own)
 

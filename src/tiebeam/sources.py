@@ -109,7 +109,7 @@ def _import_file(path: str) -> ModuleType:
 
 
 def _module_name(path: str) -> str:
-    """One that the processes of a pool can import it by: its own, unless that means another module."""
+    """A name by which a pool's processes can import the file: its own, unless another module has that name."""
     name = os.path.splitext(os.path.basename(path))[0].replace(".", "_")
     if name in sys.modules:
         found = getattr(sys.modules[name], "__file__", None)

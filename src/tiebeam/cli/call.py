@@ -13,6 +13,7 @@ from tiebeam.cli.terminal import ask_user, connect, header_option, own_stdout, p
 from tiebeam.client import CallResult, Client
 from tiebeam.components.schemas.repair import Repairer
 from tiebeam.errors import did_you_mean, quoted
+from tiebeam.fields import present
 from tiebeam.protocol.arguments import encode_exactly
 from tiebeam.protocol.wire import Json
 from tiebeam.runtime.progress import CHUNK_KEY
@@ -39,10 +40,7 @@ def command(
         finally:
             display.clear()
         if as_json:
-            wire_form = {
-                key: value for key, value in msgspec.to_builtins(result).items() if value is not None
-            }
-            click.echo(json.dumps(wire_form, indent=2), out)
+            click.echo(json.dumps(present(**msgspec.to_builtins(result)), indent=2), out)
         elif result.is_error:
             _print_error(result.error)
         elif not display.has_streamed:
@@ -63,7 +61,7 @@ async def _call(
         schemas, is_remote = await _schemas(client, name), sources.is_url(target or "")
         if name not in schemas and target is None:
             click.echo("Without --server, this is the calculator.", err=True)
-        # A tool's former name is in no list, and takes KEY=VALUE alone.
+        # An unlisted name may be a tool's former name. It has no schema here, so only KEY=VALUE can work.
         if name not in schemas and (is_remote or not all("=" in word for word in words)):
             raise click.ClickException(plain(f"Unknown tool {quoted(name)}.{did_you_mean(name, schemas)}"))
         arguments: Any = _arguments(words, schemas.get(name, {}))
@@ -74,7 +72,7 @@ async def _call(
 
 
 async def _schemas(client: Client, wanted: str) -> dict[str, Json]:
-    """Those of the listed tools, and of what a search for an unlisted name finds."""
+    """The input schemas of the listed tools, and of those that a search finds if `wanted` is not listed."""
     tools = await client.list_tools()
     names = {tool.get("name") for tool in tools}
     if wanted not in names and {"search_tools", "call_read_tool"} <= names:

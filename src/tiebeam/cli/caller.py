@@ -95,7 +95,7 @@ def allow(caller: str, **where: Any) -> None:
 
 
 def _meant(text: str, known: list[Known], advice: str = "") -> str:
-    """The id. A typo must not pass for a revocation, and two people may share a name."""
+    """The id of the caller with this id or name. A typo, or a name that two callers share, is refused."""
     found = [each.id for each in known if each.id == text]
     found = found or [each.id for each in known if text.lower() == (each.name or "").lower()]
     if len(found) > 1:

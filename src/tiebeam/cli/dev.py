@@ -17,10 +17,7 @@ def command(target: str | None, **flags: Any) -> None:
     At a terminal it serves HTTP, since no client holds its input there. Started by a client, it serves stdio.
     While auth is off, callers hold every scope.
     """
-    defaults: dict[str, Any] = {
-        "wire_log": "-",
-        "workers": 1,
-        **({"http": True} if sys.stdin.isatty() else {}),
-    }
-    defaults["anonymous_scopes"] = ["*"]
+    defaults: dict[str, Any] = {"wire_log": "-", "workers": 1, "anonymous_scopes": ["*"]}
+    if sys.stdin.isatty():
+        defaults["http"] = True
     serve_target(target, defaults | settings.from_environment() | given(flags) | {"reload": True})

@@ -11,7 +11,7 @@ from tiebeam.protocol.wire import Json
 
 
 def entry_options(command: F) -> F:
-    """What says which entry of which file is meant."""
+    """The options that choose a client's file and an entry in it."""
     for option in (
         click.option(
             "--file", type=click.Path(dir_okay=False, path_type=Path), help="Edit this config file."
@@ -98,7 +98,7 @@ def install(
 ) -> None:
     whole = installer.merged(client, path, name, entry, force)
     if check:
-        # Without what the file adds: a stranger may have written it, and a variable can run code.
+        # Try `entry`, not `whole`: a stranger may have written the file, and its variables can run code.
         report = installer.prove(client, entry, workspace)
         if (verdict := installer.verdict(report, entry)) is None:
             raise click.ClickException(

@@ -45,10 +45,8 @@ def list_tasks(caller: str | None, tool: str | None, unfinished: bool, as_json: 
 
     async def summaries(store: Store, _: Settings) -> list[dict[str, Any]]:
         kept = (await heads(store)).items()
-        ids, rows = (
-            [id for id, head in kept if caller in (None, head.caller) and tool in (None, head.tool)],
-            [],
-        )
+        ids = [id for id, head in kept if caller in (None, head.caller) and tool in (None, head.tool)]
+        rows = []
         for start in range(0, len(ids), _READS_AT_ONCE):
             tasks = await asyncio.gather(
                 *(Task.read(store, id) for id in ids[start : start + _READS_AT_ONCE])
@@ -61,20 +59,8 @@ def list_tasks(caller: str | None, tool: str | None, unfinished: bool, as_json: 
         if as_json:
             print_json(rows, out)
         else:
-            cells = (
-                [
-                    row["id"],
-                    row["caller"],
-                    row["tool"],
-                    row["status"],
-                    f"{row['created'][:19]}Z",
-                    _detail(row),
-                ]
-                for row in rows
-            )
-            print_table(
-                ("Id", "Caller", "Tool", "Status", "Created", "Detail"), cells, "There are no tasks.", out
-            )
+            headings = ("Id", "Caller", "Tool", "Status", "Created", "Detail")
+            print_table(headings, map(_cells, rows), "There are no tasks.", out)
 
 
 @command.command()
@@ -144,5 +130,6 @@ def _summary(task: Task) -> dict[str, Any]:
     }
 
 
-def _detail(row: dict[str, Any]) -> str:
-    return str(row["outcome"] or row["message"] or "")[:80]
+def _cells(row: dict[str, Any]) -> list[str | None]:
+    detail = str(row["outcome"] or row["message"] or "")[:80]
+    return [row["id"], row["caller"], row["tool"], row["status"], f"{row['created'][:19]}Z", detail]

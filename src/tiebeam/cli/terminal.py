@@ -138,12 +138,13 @@ def _ask_field(name: str, field: Json, is_required: bool) -> Any:
     label += f" [{', '.join(map(str, choices))}]" if choices else " [y/n]" if kind is click.BOOL else ""
     label += f" (default {field['default']})" if "default" in field else ""
 
+    may_be_blank = "default" in field or not is_required
+
     def convert(text: str) -> Any:
-        if not text and ("default" in field or not is_required):
+        if not text and may_be_blank:
             return field.get("default")
         return [kind(part.strip()) for part in text.split(",") if part.strip()] if is_list else kind(text)
 
-    may_be_blank = "default" in field or not is_required
     return click.prompt(
         plain(label), "" if may_be_blank else None, value_proc=convert, show_default=False, err=True
     )

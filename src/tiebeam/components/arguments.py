@@ -20,13 +20,13 @@ from tiebeam.components.problems import (
     Problem,
     against_schema,
     from_pydantic,
-    is_the_authors_to_judge,
+    deserves_lax_mode,
     refusal,
 )
 from tiebeam.components.schemas import Path
 from tiebeam.components.schemas.checker import Checker
 from tiebeam.components.schemas.listing import as_listed
-from tiebeam.components.schemas.repair import Repairer, suspicion
+from tiebeam.components.schemas.repair import Repairer, screening_test
 from tiebeam.components.schemas.typed_dicts import with_usable_typed_dicts
 from tiebeam.components.signatures import EMPTY, metadata_of, without_alias
 from tiebeam.components.validation import BULK_VALUES, Validator
@@ -116,9 +116,9 @@ class Inputs:
     """Reads one function's arguments. The validator is built on the first call, to keep start-up short."""
 
     def __init__(self, function: Function, camel_case: bool, given: Mapping[str, Any] | None = None) -> None:
-        if function.takes_any and given is None:
+        if function.takes_kwargs and given is None:
             raise DefinitionError("**kwargs has no schema. Name each parameter, or pass input_schema=.")
-        if function.takes_more and given is None:
+        if function.takes_args and given is None:
             raise DefinitionError("Arguments are passed by name, so make *args an ordinary list parameter.")
         self._function = function
         self._given = None if given is None else dict(given)
@@ -145,7 +145,9 @@ class Inputs:
     def documentation(self) -> tuple[str | None, dict[str, str]]:
         """The description, and that of each argument."""
         names = {name for p in self.parameters for name in (p.name, p.public_name)}
-        if self._given:  # It goes out untouched, so only the description can say what it does not.
+        if (
+            self._given
+        ):  # A given schema is not edited, so what it leaves undescribed stays in the description.
             members = self._given.get("properties", {}).items()
             names = {name for name, member in members if isinstance(member, dict) and "description" in member}
         return self._function.documentation(names)
@@ -162,7 +164,7 @@ class Inputs:
                 annotation = Annotated[annotation, Field(validation_alias=p.public_name)]
             fields[p.name] = annotation if p.required else NotRequired[annotation]
         names = [p.public_name for p in self.parameters]
-        return Validator(fields, names, takes_any=self._function.takes_any)
+        return Validator(fields, names, takes_kwargs=self._function.takes_kwargs)
 
     def read(self, data: bytes | Raw, ignored: Collection[str]) -> tuple[dict[str, Any], bytes | Raw]:
         """The values for the function, and the JSON that they were read from after any repair."""
@@ -181,7 +183,7 @@ class Inputs:
         given = decode_arguments(data, exactly=True)
         known = self.undescribed.get("properties", ())
         arguments = {name: value for name, value in given.items() if name in known or name not in ignored}
-        # Later passes reach what the first unpacked from a string, and the nulls that they spelled out.
+        # A repair can reveal more to repair: the JSON inside a string, or a "null" that has become null.
         for _ in range(3):
             repairer = Repairer(self.undescribed, {p.path[-1] for p in problems if p.is_null and p.path})
             faulty = {problem.path[0] for problem in problems if problem.path}
@@ -191,7 +193,7 @@ class Inputs:
             if not problems or repaired == arguments:
                 break
             arguments = repaired
-        if problems and not self._checker and all(is_the_authors_to_judge(p, repaired) for p in problems):
+        if problems and not self._checker and all(deserves_lax_mode(p, repaired) for p in problems):
             values, problems, data = self._attempt(data, strict=False)
         if problems:
             raise self._refusal(repaired, problems)
@@ -199,9 +201,10 @@ class Inputs:
 
     @functools.cached_property
     def _needs_screening(self) -> Callable[[bytes], bool] | None:
+        """The test for whether arguments need `Repairer.screen`, or None if no parameter's type ever does."""
         parts = (part for parameter in self.parameters for part in schemas.nodes(parameter.schema))
         is_at_risk = any(part.get("format") in ("decimal", "date", "date-time") for part in parts)
-        return suspicion(self.undescribed) if is_at_risk else None
+        return screening_test(self.undescribed) if is_at_risk else None
 
     def _attempt(self, data: bytes, *, strict: bool) -> tuple[dict[str, Any], list[Problem], bytes]:
         if not (self._needs_screening and self._needs_screening(data)):
@@ -218,7 +221,7 @@ class Inputs:
             arguments = decode_arguments(data)
             if problems := against_schema(self._checker, self.undescribed, arguments):
                 return {}, problems
-            if not self.parameters and self._function.takes_any:
+            if not self.parameters and self._function.takes_kwargs:
                 return arguments, []
         # One long list or text often has no colon past its start, which is quicker to see than to count.
         if len(data) > _CROWD_SIZE and data.find(b":", 1000) > 0 and data.count(b":") > _CROWD:
@@ -240,7 +243,7 @@ class Inputs:
         """Pydantic cannot stop at an object's first unknown name, and a million errors take a gigabyte."""
         guide = Repairer(self.undescribed)
         for path in _crowded(arguments, ()):
-            if guide.is_closed(path) and not self._function.takes_any:
+            if guide.is_closed(path) and not self._function.takes_kwargs:
                 message = f"{schemas.field_name(path)}: It has over {schemas.MAX_PROBLEMS} names, most of them unknown."
                 raise ToolError(message, code="INVALID_ARGUMENTS")
 

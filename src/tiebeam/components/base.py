@@ -81,7 +81,7 @@ class Component:
         self._conventions = conventions
         self.options = options
         self.extra_options = options.keys() - self.known_options.__annotations__.keys() - LABELS
-        """Those that an extension must know."""
+        """The options that are not the core's, so an extension must know them."""
         self.function = Function(fn, [*more_suppliers, *conventions.suppliers])
         self.is_mountable = options.get("mountable", True)
         self.name: str = self.function.name if options.get("name") is None else options["name"]
@@ -103,7 +103,7 @@ class Component:
 
     def read_inputs(self, *, camel_case: bool) -> None:
         self.inputs = Inputs(self.function, camel_case, self.options.get("input_schema"))
-        # An argument's further aliases are former names by another word.
+        # An argument's further aliases behave as former names do: they work, and are not listed.
         aliases = {name: p.public_name for p in self.inputs.parameters for name in p.other_names}
         if (renamed := self.options.get("former_arguments") or {}) or aliases:
             self.former_arguments = FormerArguments(

@@ -1,6 +1,5 @@
 """What a running server offers to each caller: look-ups and lists, over a registry that a reload may replace."""
 
-import binascii
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from msgspec import Raw
 from tiebeam.caller import Caller
 from tiebeam.components.base import Kind
 from tiebeam.components.registry import Entry, Registry
+from tiebeam.content import encode_base64
 from tiebeam.errors import ToolError, did_you_mean, nearest, quoted, suggesting
 from tiebeam.protocol import wire
 from tiebeam.protocol.wire import Json
@@ -61,7 +61,7 @@ class Lister:
 
 
 def extensions_of(homes: Sequence[Registry]) -> list[Any]:
-    """Those that the servers use, each once and in the order of the servers."""
+    """The extensions that these servers use, each once and in the order of the servers."""
     return list(dict.fromkeys(extension for home in homes for extension in home.extensions))
 
 
@@ -108,7 +108,7 @@ class Catalog:
         return _permitted(found[0], caller), found[1]
 
     def match(self, uri: str) -> tuple[Entry, dict[str, Any]] | None:
-        """Whoever may read it. For a URI that nothing matches, an extension may name a resource that serves it."""
+        """Like `find_resource`, with no check of the caller. An extension may resolve a URI that nothing matches."""
         if found := self.registry.match(uri):
             return found
         entry = (
@@ -127,7 +127,7 @@ class Catalog:
         )
 
     def under_another_name(self, kind: Kind, name: str) -> Entry | None:
-        """A name that could stand for two entries stands for none."""
+        """The entry that has this former name, or that an extension resolves it to. None if there are two."""
         if entry := self.registry.renamed.get((kind, name)):
             return entry
         found = {
@@ -216,4 +216,4 @@ def _permitted(entry: Entry, caller: Caller) -> Entry:
 
 
 def _cursor(entry: Entry) -> str:
-    return binascii.b2a_base64(entry.name.encode(), newline=False).decode()
+    return encode_base64(entry.name.encode())

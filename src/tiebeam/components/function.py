@@ -57,7 +57,7 @@ class Function:
         self.fn = fn
         self._layers = layers(fn)
         self.name = name_of(fn)
-        # What runs is the outermost function. A plain one may hand on the generator of one inside it.
+        # The outermost function decides whether to await. A plain wrapper may still return an inner generator.
         functions = [layer for layer in self._layers if inspect.isfunction(layer)]
         awaits = any(map(inspect.iscoroutinefunction, (fn, *functions[:1])))
         yields_async = any(map(inspect.isasyncgenfunction, functions))
@@ -70,18 +70,16 @@ class Function:
         """The annotation and default of each parameter that the model fills."""
         self.supplied: dict[str, Supply] = {}
         """The other parameters, which are never in a schema."""
-        self.takes_any = False
-        """It has `**kwargs`."""
-        self.takes_more = False
-        """It has `*args`, which stays empty."""
+        self.takes_kwargs = False
+        self.takes_args = False
         for position, (name, parameter) in enumerate(signature.parameters.items()):
             hint, default = parameter.annotation, parameter.default
             if position == 0 and name in ("self", "cls") and _is_in_class(self._layers[-1]):
                 raise _unbound(self._layers[-1].__qualname__)
             if parameter.kind is parameter.VAR_POSITIONAL:
-                self.takes_more = True
+                self.takes_args = True
             elif parameter.kind is parameter.VAR_KEYWORD:
-                self.takes_any = True
+                self.takes_kwargs = True
             elif supply := next(filter(None, (each(name, hint, default) for each in suppliers)), None):
                 self.supplied[name] = supply
             else:
@@ -158,7 +156,7 @@ def _unbound(qualified_name: str) -> DefinitionError:
 
 
 def _refuse_marker(name: str, hint: Any, default: Any) -> None:
-    """Taken for an ordinary parameter, it would let the model choose a value such as the current user."""
+    """Refuse a marker that Tiebeam cannot fill, or the model would choose a value such as the current user."""
     for part in (default, *parts_of(hint)):
         if part is EMPTY or type(part) in _PLAIN:
             continue

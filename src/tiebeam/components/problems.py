@@ -54,11 +54,11 @@ def against_schema(checker: Checker, schema: Json, arguments: Json) -> list[Prob
     return problems
 
 
-def is_the_authors_to_judge(problem: Problem, arguments: Json) -> bool:
-    """Whether lax mode would admit it only if the author asked for that.
+def deserves_lax_mode(problem: Problem, arguments: Json) -> bool:
+    """Whether Pydantic's lax mode may be tried, because it would accept the value only at the author's wish.
 
-    That is what their own validator made, such as "1,2" split into a list of numbers, and a number for a
-    string, which lax mode takes only with coerce_numbers_to_str.
+    There are two such cases: a value that the author's own validator has converted, such as "1,2" split into a
+    list, and a number given for a string, which lax mode accepts only with coerce_numbers_to_str.
     """
     sent: Any = arguments
     for part in problem.path:  # It also names the members of unions, which lead nowhere.

@@ -35,10 +35,10 @@ class Entry(Struct, eq=False):
     name: str
     component: Component
     homes: tuple[Registry, ...]
-    """From that server down to the one that registered it."""
+    """The chain of mounts, from the server that publishes it down to the one that registered it."""
     timeout: float | None
     own_timeout: float | None
-    """One that was set for this very tool, and not for all of a server or a mount."""
+    """The timeout that was set for this very tool, and not for all of a server or a mount."""
     source: Entry | None = None
     copies: list[Entry] = []
     """What it became in the servers that mount this one."""
@@ -46,9 +46,10 @@ class Entry(Struct, eq=False):
     """Its item in a list, once encoded."""
 
     former_names: tuple[str, ...] = ()
-    """As that server published them."""
+    """With the namespaces of its mounts, as `name` is."""
 
     def upwards(self) -> Iterator[Entry]:
+        """This entry, and its copies in all the servers above."""
         yield self
         for copy in self.copies:
             yield from copy.upwards()
@@ -170,8 +171,11 @@ class Registry:
         return [self, *(above for mount in self._mounts for above in mount.parent._ancestry())]
 
     def _insert(self, entries: list[Entry]) -> None:
+        """Add the entries here and in every server above, or add none if one is refused."""
         added: set[tuple[Registry, Kind, str]] = set()
-        for entry in entries:  # The list grows by what each becomes further up.
+        for (
+            entry
+        ) in entries:  # The loop appends each entry's copies in the servers above, and visits them too.
             registry, kind = entry.homes[0], entry.component.kind
             for name in (entry.name, *entry.former_names):
                 if (registry, kind, name) in added:
@@ -196,7 +200,7 @@ class Registry:
             registry._changed(component.kind)
             if entry.source:
                 entry.source.copies.append(entry)
-        for tools, name in brought:  # They are listed after the tool that needs them.
+        for tools, name in brought:  # List an extension's tools after the tool that needs them.
             tools[name] = tools.pop(name)
         for registry in {entry.homes[0] for entry in entries} if brought else ():
             registry._changed("tools")

@@ -51,7 +51,7 @@ class Resource(Component):
         self.template = template
         self.kind = "resourceTemplates" if template else "resources"
         variables = set(template.variables if template else ())
-        if not self.function.takes_any and (
+        if not self.function.takes_kwargs and (
             extra := variables - {p.public_name for p in self.inputs.parameters}
         ):
             raise DefinitionError(f"The function has no parameter for {{{min(extra)}}}. Add one.")

@@ -16,7 +16,7 @@ from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
 from tiebeam.components import schemas
-from tiebeam.components.return_types import Traits, as_pydantic_reads, is_described, refuse_foreign, study
+from tiebeam.components.return_types import Traits, as_pydantic_reads, is_described, refuse_foreign, traits_of
 from tiebeam.components.schemas import Path
 from tiebeam.components.schemas.checker import Checker
 from tiebeam.components.schemas.listing import as_listed
@@ -44,7 +44,7 @@ class Results:
         self._traits = Traits()
         self._wraps: bool | None = None
         if self._is_typed:
-            own, self._traits = schemas.for_output(annotation), study(annotation)
+            own, self._traits = schemas.for_output(annotation), traits_of(annotation)
             if (
                 given is None
                 and own.keys() <= {"description"}
@@ -58,7 +58,7 @@ class Results:
         self._adapter = schemas.adapter(self._annotation)
 
     def may_hold_files(self, fn: Any) -> bool:
-        """Whether its return type, its body or its module names `File`. No other pays for downloads."""
+        """Whether its return type, its body or its module names `File`. Only then are downloads turned on."""
         if self._is_typed:
             return False
         fn = inspect.unwrap(fn)
@@ -77,7 +77,7 @@ class Results:
             if isinstance(value, ToolResult):
                 return self._spelled_out(value)
             if type(value) not in (int, str, dict):
-                if type(value) is Raw:  # A JSON object that its maker has encoded, and answers for.
+                if type(value) is Raw:  # A JSON object that the tool has encoded itself. It is not checked.
                     return {
                         "content": [{"type": "text", "text": str(value, "utf-8")}],
                         "structuredContent": value,
@@ -134,7 +134,7 @@ class Results:
 
     def _write(self, value: Any) -> tuple[str, bytes]:
         serializer, traits = self._adapter.serializer, self._traits
-        # Of a plain value nothing is left to warn, and asking for warnings costs more than the rest.
+        # A scalar cannot cause a warning, and asking for warnings costs more than writing it.
         data = serializer.to_json(
             value, by_alias=True, warnings=type(value) not in (int, str, bool) and "error", fallback=simplify
         )
@@ -183,7 +183,7 @@ class Results:
 
 
 def _unpacked(value: Any) -> Any:
-    """What validation or a first try at writing would misread: a table as its columns' names, a file as lines."""
+    """Convert what Pydantic would misread: it takes a table for its columns' names, and a file for its lines."""
     if is_from_data_library(value):
         with contextlib.suppress(ValueError):  # Writing it will name the fault.
             return simplify(value)

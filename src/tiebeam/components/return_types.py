@@ -107,7 +107,7 @@ class Traits(Struct):
 
 
 @schemas.per_type
-def study(annotation: Any) -> Traits:
+def traits_of(annotation: Any) -> Traits:
     parts = list(schemas.nodes(schemas.for_output(annotation)))
     core = list(schemas.core_nodes(schemas.adapter(annotation).core_schema))
     may_hold_nan = any(

@@ -26,7 +26,7 @@ _VARIABLE = re.compile(r"([A-Za-z_]\w*)(?:(\*)|:([1-9]\d{0,3}))?")
 
 
 class Template:
-    """Matching takes time at most quadratic in the URI: only one variable may give back what it took."""
+    """Matching takes time at most quadratic in the URI, because only one variable's pattern may backtrack."""
 
     def __init__(self, text: str, single: Collection[str] = ()) -> None:
         """`single` names the variables whose parameters take no list."""

@@ -26,29 +26,29 @@ _RECORDS = ("model", "dataclass", "typed-dict", "definition-ref", "union", "tagg
 
 
 class Validator:
-    def __init__(self, fields: Mapping[str, Any], public_names: Sequence[str], *, takes_any: bool) -> None:
+    def __init__(self, fields: Mapping[str, Any], public_names: Sequence[str], *, takes_kwargs: bool) -> None:
         self._public_names = tuple(public_names)
         holder = TypedDict("Arguments", fields)  # type: ignore[misc]
-        config = ConfigDict(extra="allow" if takes_any else "forbid", allow_inf_nan=False)
+        config = ConfigDict(extra="allow" if takes_kwargs else "forbid", allow_inf_nan=False)
         holder.__pydantic_config__ = config  # type: ignore[attr-defined]
         adapter: TypeAdapter[Any] = TypeAdapter(holder)
         self._core: Any = adapter.core_schema
-        self._thorough: Any = adapter.validator
+        self._complete: Any = adapter.validator
         # A misspelt field of a nested model is refused too, unless the author has chosen otherwise.
         self._extra: Any = None if _tolerates_extras(self._core) else "forbid"
 
     def validate(self, data: bytes, strict: bool) -> Any:
         if len(data) > BULK_VALUES:
             try:
-                validator = self._yielding if len(data) > _LONG_WORK else self._hasty
+                validator = self._yielding if len(data) > _LONG_WORK else self._fail_fast
                 return validator.validate_json(data, strict=strict, extra=self._extra)
             except ValidationError:
                 if data.count(b",") > BULK_VALUES:
                     raise
-        return self._thorough.validate_json(data, strict=strict, extra=self._extra)
+        return self._complete.validate_json(data, strict=strict, extra=self._extra)
 
     @functools.cached_property
-    def _hasty(self) -> Any:
+    def _fail_fast(self) -> Any:
         # Without _use_prebuilt=False, a nested model would keep its own validator, which does not fail fast.
         return SchemaValidator(_failing_fast(self._core), _use_prebuilt=False)
 

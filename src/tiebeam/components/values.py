@@ -1,4 +1,4 @@
-"""The values that data and file code returns, as plain ones. No library is imported for it."""
+"""Tables, arrays, rows and bytes as values that Pydantic can write. None of their libraries is imported."""
 
 from __future__ import annotations
 

@@ -28,7 +28,7 @@ _NO_FILTER = (
 def load(path: str | os.PathLike[str]) -> Server:
     """The server that a config file describes. A mistake in it raises a `DefinitionError`."""
     path = Path(os.path.abspath(os.path.expanduser(path)))
-    sources.files.add(str(path))
+    sources.watch_file(path)
     document, declared = Document(path), dict.fromkeys([*settings.declared(), *settings.TABLES])
     given = {name: value for name, value in document.values.items() if name in declared}
     rest = {name: value for name, value in document.values.items() if name not in declared}
@@ -60,7 +60,7 @@ def _checked(document: Document, key: Key, shape: Any, values: dict[str, Any]) -
         return dict(TypeAdapter(shape).validate_python(values))
     except ValidationError as error:
         found = error.errors(include_url=False, include_input=False)
-    # Where a key takes several types each has its complaint, and the one that got furthest is meant.
+    # A key that takes several types gets an error for each. Report the one that got deepest into the value.
     problem = max(found, key=lambda each: (each["type"] == "unknown_key", len(existing(values, each["loc"]))))
     place = existing(values, problem["loc"])
     if problem["type"] == "unknown_key":
@@ -93,23 +93,15 @@ def _mount(server: Server, document: Document, name: str, table: dict[str, Any])
     for place, values in (key, table), ((*key, "tools", "*"), tools.get("*", {})):
         if values.get("read_only"):
             raise document.error([*place, "read_only"], _NO_FILTER)
-    options = {"*": table}
-    for pattern in sorted(tools, key=lambda pattern: not {*"*?["} & {*pattern}):  # A whole name wins.
-        chosen = {
-            option: value for option, value in tools[pattern].items() if option in shapes.tool_options()
-        }
-        earlier = options.get(pattern, {})
-        options[pattern] = earlier | chosen
-        if "scopes" in earlier and "scopes" in chosen:
-            options[pattern]["scopes"] = [*earlier["scopes"], *chosen["scopes"]]
+    options = _options_by_pattern(table, tools)
     for pattern, chosen in options.items():
         matching = (
             each for wider, each in options.items() if wider == pattern or fnmatchcase(pattern, wider)
         )
         merged = {option: value for each in matching for option, value in each.items()}
         if chosen.get("read_only") is False and not (merged.get("retry") or merged.get("idempotent")):
-            chosen["retry"] = False  # A kind may retry its reads unasked.
-        if tools.get(pattern, {}).keys() - shapes.tool_options().keys():
+            chosen["retry"] = False  # Some kinds retry reads by default, and this tool is no read.
+        if tools.get(pattern, {}).keys() - shapes.tool_options().keys():  # It declares a tool of the kind.
             hint = {"read_only": merged["read_only"]} if "read_only" in merged else {}
             arguments.setdefault("tools", {})[pattern] = tools[pattern] | hint | {"name": pattern}
     with document.blaming(*key):
@@ -122,6 +114,20 @@ def _mount(server: Server, document: Document, name: str, table: dict[str, Any])
     written += [((*key, "include"), pattern) for pattern in include or ()]
     written += [((*key, "exclude"), pattern) for pattern in exclude]
     patterns.check(server, toolset, document, written)
+
+
+def _options_by_pattern(
+    shared: dict[str, Any], tools: dict[str, dict[str, Any]]
+) -> dict[str, dict[str, Any]]:
+    """The tool options for `Server.mount`, where later ones win: the toolset's, patterns', then whole names'."""
+    options, known = {"*": shared}, shapes.tool_options()
+    for pattern in sorted(tools, key=lambda pattern: not {*"*?["} & {*pattern}):
+        chosen = {option: value for option, value in tools[pattern].items() if option in known}
+        earlier = options.get(pattern, {})
+        options[pattern] = earlier | chosen
+        if "scopes" in earlier and "scopes" in chosen:
+            options[pattern]["scopes"] = [*earlier["scopes"], *chosen["scopes"]]
+    return options
 
 
 def _create(factory: Callable[..., Server], arguments: dict[str, Any], **supplied: Any) -> Server:

@@ -107,6 +107,16 @@ def variables(value: Any) -> Iterator[tuple[str, bool]]:
             yield from variables(member)
 
 
+def with_defaults(text: str, required: str = "") -> str:
+    """The text with each variable's default in its place, or `required` for one that has none."""
+
+    def fill(found: re.Match[str]) -> str:
+        name, default = found.groups()
+        return found[0] if name is None else required if default is None else default
+
+    return _VARIABLE.sub(fill, text)
+
+
 def existing(values: Any, key: Key) -> list[str | int]:
     """The parts of a key that lead somewhere in these values."""
     found = []

@@ -40,7 +40,7 @@ class _Checker(Extension):
         self.check()
 
     def steps(self, worker: Worker, entry: Entry) -> Mapping[Stage, Step]:
-        """An upstream that answers after start-up can no longer stop it, so its tools are refused instead."""
+        """If the tools arrive after start-up, it is too late to refuse to start, so refuse their calls instead."""
         if self._has_passed or entry.component.kind != "tools" or self._registry not in entry.homes:
             return {}
 

@@ -39,7 +39,7 @@ async def make_as_fastmcp(function: Function, values: dict[str, Any], cleanup: C
 
 
 def _as_manager(made: Any) -> Any:
-    """It is one already, if the generator was decorated as one."""
+    """A generator as a context manager. With `@contextmanager` it is one already."""
     if inspect.isasyncgen(made):
         return contextlib.asynccontextmanager(lambda: made)()
     return contextlib.contextmanager(lambda: made)() if inspect.isgenerator(made) else made
@@ -72,5 +72,5 @@ async def _enter_in_thread(function: Function, values: dict[str, Any], cleanup: 
         if entered:
             await cleanup.thread.close(lambda: entered[0].__exit__(*exception))
 
-    cleanup.push_async_exit(leave)  # First, since the thread goes on even if this wait is cancelled.
+    cleanup.push_async_exit(leave)  # Before entering, since the thread enters even if the wait is cancelled.
     return await cleanup.thread.open(enter)

@@ -14,7 +14,7 @@ class Dependency:
     dependency: Callable[..., Any] | None
     use_cache: bool
     make: Callable[..., Any] | None = None
-    """In place of `making.make`."""
+    """How to call the dependency, if not with `making.make`."""
 
 
 def Depends(dependency: Callable[..., Any] | None = None, *, use_cache: bool = True) -> Any:

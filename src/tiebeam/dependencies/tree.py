@@ -31,12 +31,12 @@ class Branch(Struct, frozen=True):
     """The way from a tool down to one of its dependencies."""
 
     suppliers: Sequence[Supplier]
-    """Those for the parameters that are not dependencies."""
+    """What fills the parameters that are not dependencies."""
     above: tuple[Callable[..., Any], ...] = ()
     scopes: tuple[str, ...] = ()
     """What FastAPI's `Security` has asked for on the way."""
     overridden: tuple[Callable[..., Any], ...] = ()
-    """Those that were replaced on the way. An override may depend on what it replaces."""
+    """The dependencies that were overridden on the way. An override may depend on the one that it replaces."""
 
     def supplier(self, name: str, annotation: Any, default: Any) -> Supply | None:
         marker = marker_of(name, annotation, default)
@@ -89,7 +89,7 @@ class _Node:
         self._make = getattr(marker, "make", None) or make
         self._function = branch.read(source, is_fastapi=not isinstance(marker, Dependency))
         self._identity: Hashable = source if isinstance(source, Hashable) else id(source)
-        # A dependency that reads its scopes may decide otherwise for others, so those get a value of their own.
+        # The value of a dependency that reads `SecurityScopes` is cached apart for each set of scopes.
         self._reads_scopes = any(hasattr(each, "reads_scopes") for each in self._function.supplied.values())
 
     def as_supply(self) -> Supply:

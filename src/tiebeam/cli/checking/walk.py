@@ -35,7 +35,7 @@ def check(transport: Transport, timeout: float) -> Report:
 
 
 class _Walk(Listener):
-    """What the client would pass over, this reports."""
+    """Connects as a client does, but reports the faults that an ordinary client tolerates."""
 
     def __init__(self, transport: Transport, timeout: float) -> None:
         self._transport, self._timeout = transport, timeout

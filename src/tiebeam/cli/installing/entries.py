@@ -178,7 +178,7 @@ def debugged(entry: Json) -> Json:
 
 
 def plain_arguments(arguments: list[str]) -> list[str]:
-    """Without those that differ between a debugged entry and any other."""
+    """The arguments without those that --dev adds or removes."""
     return [word for word in arguments if word not in ("-P", _TIME_AT_A_BREAKPOINT)]
 
 

@@ -37,7 +37,7 @@ def merged(client: Client, path: Path, name: str, entry: Json, force: bool) -> J
         if isinstance(old.get(key), dict):
             new[key] = old[key] | entry.get(key, {})
     for variable, value in entry.get("env", {}).items():
-        # Where the entry only passes a variable on, the user's own source for it stands. So does its state.
+        # Keep the user's own value for a variable that we only pass on, and for the one that names the state.
         is_passed_on = client.reference and value == client.reference.replace("NAME", variable)
         if (is_passed_on or variable == ENTRY_VARIABLE) and isinstance(old.get("env"), dict):
             new["env"][variable] = old["env"].get(variable, value)
@@ -53,7 +53,7 @@ def _identity(entry: Any) -> Any:
 
 
 def prove(client: Client, entry: Json, workspace: Path | None) -> Report:
-    """Start or reach the server from the entry alone, with none of this shell's luck."""
+    """Start or reach the server as the client would: from the entry alone, without this shell's variables."""
 
     def expanded(key: str) -> dict[str, str]:
         return {name: client.expand(value) for name, value in entry.get(key, {}).items()}
@@ -73,8 +73,8 @@ def prove(client: Client, entry: Json, workspace: Path | None) -> Report:
 
 
 def prepare_relay(client: Client, url: str, token_env: str | None, *, check: bool) -> None:
-    """Try the server itself, as the relay would start without it. A token becomes the URL's login, since this
-    client's file cannot refer to a variable."""
+    """Check the URL itself, because the relay starts even if the server is down. Keep any token as the URL's
+    login, because this client's file cannot refer to a variable."""
     token = token_env and read_variable(token_env)
     if check:
         headers = {"Authorization": f"Bearer {token}"} if token else {}

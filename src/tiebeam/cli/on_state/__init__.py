@@ -10,25 +10,24 @@ import click
 
 from tiebeam import settings, state
 from tiebeam.cli.on_state.own_state import refuse_own_state
-from tiebeam.cli.options import given, server_option, setting_options
+from tiebeam.cli.options import F, given, server_option, setting_options
 from tiebeam.errors import inert
 from tiebeam.serve import targets
 from tiebeam.settings import Settings
 from tiebeam.state import StateUnavailable, Store
 
 T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., Any])
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def state_options(command: F) -> F:
-    """Pass what they give the command on to `run_on_state`."""
+    """--server and --state. The command passes their values on to `run_on_state`."""
     return server_option(setting_options("state")(command))
 
 
 def need_a_server(target: str | None, **flags: Any) -> None:
-    """The calculator has no tasks or writes, and its empty list would pass for the user's server's."""
+    """Refuse the default target: the calculator's empty list could be mistaken for that of the user's server."""
     if target is None and "state" not in settings.from_environment() | given(flags):
         raise click.UsageError("Say whose: give the --server or --state that tiebeam serve has.")
 

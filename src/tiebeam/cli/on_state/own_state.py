@@ -10,8 +10,8 @@ from tiebeam.server import Server
 
 
 def refuse_own_state(server: Server) -> None:
-    """It counts under `python` or uvicorn, but not under `tiebeam serve`, and nothing says which is used. A
-    token in the wrong state would leave the server open."""
+    """That state is used under `python` or uvicorn, but not under `tiebeam serve`, and we cannot tell how the
+    script is run. Guessing is unsafe: a token in the wrong state would leave the server open."""
     if not server.origin.lower().endswith(".py") or not os.path.isfile(server.origin):
         return
     names = {"server", *_names_of(server)}

@@ -57,7 +57,7 @@ def wheel(package: Package) -> bytes:
 
 
 def _code(package: Package) -> Files:
-    """Tiebeam goes along, since its name in an index would fetch a stranger's package, or none."""
+    """Tiebeam is copied in, since a requirement on its name would fetch a stranger's package, or none."""
     template = resources.files(__package__).joinpath("launcher.py.template").read_text("utf-8")
     launcher = Template(template).substitute(target=repr(package.contents.target), on_stdio=repr(ON_STDIO))
     files = {"__init__.py": launcher.encode()}

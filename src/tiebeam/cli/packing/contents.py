@@ -49,7 +49,7 @@ class Contents:
         self.files: dict[str, bytes] = {}
         self.variables = {name: Variable(f"The variable {name}.") for name in env}
         self.extras: set[str] = set()
-        """Tiebeam's, where another user's variables may need more than a trial shows."""
+        """Tiebeam's extras that the trial start may not show, because they depend on the user's variables."""
         self.config: dict[str, Any] = {}
         self._allows_secrets = allows_secrets
         self.imported: dict[str, str] = {}
@@ -58,16 +58,16 @@ class Contents:
         if sources.is_config(source):
             self._add_config(path)
         for pattern in include:
-            is_inside = pattern and not Path(pattern).anchor
-            if not (
-                found := [self.root] if pattern == "." else is_inside and sorted(self.root.glob(pattern))
-            ):
-                raise DefinitionError(
-                    f"--include {pattern!r} matches nothing. Patterns start at {self.root}."
-                )
-            for each in found:
-                if _is_hidden(Path(pattern)) or not _is_hidden(each.relative_to(self.root)):
-                    self._add(each, self.root)
+            self._include(pattern)
+
+    def _include(self, pattern: str) -> None:
+        is_inside = pattern and not Path(pattern).anchor
+        found = [self.root] if pattern == "." else is_inside and sorted(self.root.glob(pattern))
+        if not found:
+            raise DefinitionError(f"--include {pattern!r} matches nothing. Patterns start at {self.root}.")
+        for each in found:
+            if _is_hidden(Path(pattern)) or not _is_hidden(each.relative_to(self.root)):
+                self._add(each, self.root)
 
     def _add(self, path: Path, base: Path) -> None:
         """`base` is the folder where its imports are looked for."""
@@ -100,7 +100,7 @@ class Contents:
         for key in _secrets(self.config, ()):
             self._refuse_secret(f"{'.'.join(key)} in {path.name} looks like a secret")
         if isinstance(state := self.config.get("state"), str):
-            refuse_packed_state(_by_default(state, required="/"))
+            refuse_packed_state(document.with_defaults(state, required="/"))
             self.extras |= {"postgres"} if "${" in state else set()
         toolsets = self.config.get("toolsets")
         for name, table in toolsets.items() if isinstance(toolsets, dict) else ():
@@ -108,7 +108,11 @@ class Contents:
                 self._add_toolset(name, table)
 
     def _add_toolset(self, name: str, table: dict[str, Any]) -> None:
-        texts = {key: _by_default(each, required="/") for key, each in table.items() if isinstance(each, str)}
+        texts = {
+            key: document.with_defaults(each, required="/")
+            for key, each in table.items()
+            if isinstance(each, str)
+        }
         for key in (key for key in ("target", "document", "path") if os.path.isabs(str(table.get(key)))):
             raise DefinitionError(f"toolsets.{name}.{key} is a path of this machine. Make it relative.")
         folder = self.root / texts.get("cwd", "")
@@ -167,7 +171,7 @@ def _is_hidden(path: Path) -> bool:
 
 
 def _is_in_skill(path: Path, root: Path) -> bool:
-    """A skill's scripts run in the host."""
+    """A skill's scripts run in the host, so their imports are no needs of the server."""
     return any((root / folder / "SKILL.md").is_file() for folder in path.relative_to(root).parents[:-1])
 
 
@@ -183,13 +187,6 @@ def _strings(value: Any, key: Key) -> Iterator[tuple[Key, str]]:
             yield from _strings(member, key)
 
 
-def _by_default(text: str, required: str = "") -> str:
-    """With each variable's default in its place, or else with `required`."""
-    return re.sub(
-        r"(?<!\$)\$\{\w+(?::-([^}]*))?\}", lambda found: required if found[1] is None else found[1], text
-    )
-
-
 def _secrets(table: dict[str, Any], key: Key) -> Iterator[Key]:
     """The keys whose values `tiebeam import` would have moved into variables."""
     for name, value in table.items():
@@ -197,7 +194,7 @@ def _secrets(table: dict[str, Any], key: Key) -> Iterator[Key]:
             yield from _secrets(value, (*key, name))
         elif not _NO_SECRET.search(name):
             references = References(Path(), expands=False, bare=False)
-            texts = [_by_default(text) for _, text in _strings(value, ())]
+            texts = [document.with_defaults(text) for _, text in _strings(value, ())]
             if name == "command":
                 references.arguments(texts, "")
             else:

@@ -1,4 +1,4 @@
-"""What is said of a packed server: by the options, else by its pyproject.toml, else by the server itself."""
+"""A package's name, version and requirements: from the options, else from pyproject.toml, else from the server."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence

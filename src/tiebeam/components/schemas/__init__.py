@@ -206,7 +206,7 @@ def _suit_clients(node: Json, is_input: bool) -> Json:
         )
     if not is_input and node.get("format") in ("date-time", "time", "duration"):
         del node["format"]  # Clients enforce RFC 3339, which has no times without a zone.
-    if not is_input:  # Pydantic says these of types whose instances need not keep to them once written.
+    if not is_input:  # Pydantic declares these constraints, but the JSON that it writes may break them.
         node.pop("uniqueItems", None)
         if node.get("additionalProperties") is False:
             del node["additionalProperties"]
@@ -228,7 +228,7 @@ def _suit_clients(node: Json, is_input: bool) -> Json:
 
 
 def as_optional(node: Json) -> Json:
-    """What may be left out needs no null."""
+    """The schema of a field that may be left out, without its null, so that it shows one plain type."""
     if node.get("default", ...) is None:
         node = _without(node, "default")
     if _NULL in node.get("anyOf", ()):

@@ -13,7 +13,7 @@ _BOUNDS: tuple[Any, ...] = (
 
 
 def as_listed(schema: Any) -> Any:
-    """It admits the same values, except a float's very bound, which the description then rules out."""
+    """The result admits the same values, and a float's exclusive bound too, which its description rules out."""
     text = wire.encode(schema)  # Most have nothing to change, which is quicker to see than to walk.
     return _respelled(schema) if b'"const"' in text or b'"exclusiveM' in text else schema
 

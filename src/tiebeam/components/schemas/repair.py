@@ -42,7 +42,7 @@ class Repairer:
         self.has_wrong_type = False
 
     def _fitting(self, schema: Any, value: Any) -> list[Json]:
-        """The choices that admit its type. A long list asks the same again and again."""
+        """The choices of a union that admit the value's type. Cached, since each item of a list asks the same."""
         if (found := self._fits.get(key := (id(schema), type(value)))) is None:
             found = self._fits[key] = [choice for choice in self._choices(schema) if _admits(choice, value)]
         return found
@@ -64,7 +64,7 @@ class Repairer:
         if len(fitting) > 1 and isinstance(value, dict):
             fitting = [choice for choice in fitting if _has_tags(choice, value)]
         if len(fitting) != 1:
-            self.has_wrong_type |= isinstance(value, dict | list)  # Unknown, so it must be taken as possible.
+            self.has_wrong_type |= isinstance(value, dict | list)  # Not looked into, so assume the worst.
             return value
         schema = fitting[0]
         if isinstance(value, dict):
@@ -161,7 +161,7 @@ class Repairer:
         )
 
 
-def suspicion(schema: Json) -> Callable[[bytes], bool]:
+def screening_test(schema: Json) -> Callable[[bytes], bool]:
     """A quick look at JSON for anything that `screen` might act on. That walk costs six times the validation."""
     parts = list(nodes(schema))
     has_decimals = any(part.get("format") == "decimal" for part in parts)
