@@ -6,8 +6,8 @@ import click
 import msgspec
 
 from tiebeam import sources
+from tiebeam.cli import servers
 from tiebeam.cli.checking import walk
-from tiebeam.cli.installing import entries
 from tiebeam.cli.options import server_option
 from tiebeam.cli.terminal import header_option, plain
 from tiebeam.client import Transport
@@ -25,7 +25,7 @@ from tiebeam.client.stdio import Stdio
 @click.option(
     "--timeout",
     type=click.FloatRange(0, 3600, min_open=True),
-    default=entries.START_SECONDS,
+    default=servers.START_SECONDS,
     show_default=True,
     metavar="N",
     help="Seconds for each stage.",
@@ -55,15 +55,15 @@ def command(
     transport: Transport
     if url:
         if token_env:
-            headers["Authorization"] = f"Bearer {entries.read_variable(token_env)}"
-        transport = Http(entries.check_url(url), headers, Login(url))
+            headers["Authorization"] = f"Bearer {servers.read_variable(token_env)}"
+        transport = Http(servers.check_url(url), headers, Login(url))
     elif headers or token_env:
         raise click.UsageError("--header and --token-env need a URL.")
     elif words:
         transport = Stdio(words, os.environ, keeps_stderr=True)
     else:
         transport = Stdio(
-            entries.serve_command(target), {**os.environ, **entries.ON_STDIO}, keeps_stderr=True
+            servers.serve_command(target), {**os.environ, **servers.ON_STDIO}, keeps_stderr=True
         )
     report = walk.check(transport, timeout)
     click.echo(msgspec.json.format(msgspec.json.encode(report)) if as_json else plain(report.text()))

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import click
 
+from tiebeam.cli import servers
 from tiebeam.cli.installing import entries, installer
 from tiebeam.cli.installing.clients import CLIENTS, Client
 from tiebeam.cli.installing.configs import Config
@@ -69,7 +70,7 @@ def command(
     ):
         if is_wrong:
             raise click.UsageError(problem)
-    name = entries.name_for(name, target, url)
+    name = servers.name_for(name, target, url)
     path = file or client.file(scope, here)
     workspace = here if path == here / (client.workspace_file or "") and not link else None
     if url:
@@ -85,7 +86,7 @@ def command(
         click.echo("\n".join(entries.vscode_links(name, entry)))
     if not (prints or link):
         if token_env and not no_check:
-            entries.read_variable(token_env)
+            servers.read_variable(token_env)
         if url and not client.has_http:
             installer.merged(client, path, name, entry, force)  # Refuse a taken name before a token is kept.
             installer.prepare_relay(client, url, token_env, check=not no_check)

@@ -6,7 +6,7 @@ import webbrowser
 
 import click
 
-from tiebeam.cli.installing import entries
+from tiebeam.cli import servers
 from tiebeam.cli.terminal import plain, reporting_failures
 from tiebeam.client import Client
 from tiebeam.client.http import Http
@@ -47,17 +47,17 @@ def command(
             raise click.UsageError("Give the server's URL.")
         _list()
         return
-    entries.check_url(url)
+    servers.check_url(url)
     if (client_secret_env or issuer) and not client_id:
         raise click.UsageError(f"{'--issuer' if issuer else '--client-secret-env'} needs --client-id.")
     with reporting_failures():
         if logout:
             click.echo("Logged out." if asyncio.run(log_out(url)) else "There is no login for that URL.")
         elif token_env:
-            asyncio.run(_keep_token(url, entries.read_variable(token_env)))
+            asyncio.run(_keep_token(url, servers.read_variable(token_env)))
             click.echo("The token works, and is kept.")
         else:
-            secret = entries.read_variable(client_secret_env) if client_secret_env else None
+            secret = servers.read_variable(client_secret_env) if client_secret_env else None
             client = OAuthClient(client_id, secret) if client_id else None
             asyncio.run(_sign_in(url, " ".join(scopes).split(), client, issuer, port, not no_browser))
             click.echo("Signed in.")

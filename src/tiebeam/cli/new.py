@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from tiebeam.cli import scaffold
+from tiebeam.cli import scaffold, servers
 from tiebeam.cli.install import install
 from tiebeam.cli.installing import entries
 from tiebeam.cli.installing.clients import CLIENTS
@@ -21,7 +21,7 @@ from tiebeam.cli.installing.clients import CLIENTS
 def command(folder: Path, client_name: str) -> None:
     """Start a project in the folder NAME: a tool, a resource, a prompt, tests, a package and the editor's config."""
     client, target = CLIENTS[client_name], str(folder / "server.py")
-    name = entries.name_for(None, target, None)
+    name = servers.name_for(None, target, None)
     scaffold.create(folder, name=name, client=client_name, config=str(client.workspace_file))
     click.echo(f"Made {folder}. Its README.md says how to run and test it.")
     entry = entries.for_target(client, target, ())

@@ -2,8 +2,9 @@ from pathlib import Path
 
 import click
 
+from tiebeam.cli import servers
 from tiebeam.cli.install import entry_options
-from tiebeam.cli.installing import entries, installer
+from tiebeam.cli.installing import installer
 from tiebeam.cli.installing.clients import CLIENTS
 
 
@@ -20,7 +21,7 @@ def command(
     """Remove a server from CLIENT's config. Give its --name, or what you gave to install."""
     client = CLIENTS[client_name]
     path = file or client.file(scope, Path.cwd())
-    served = None if name else url or entries.serve_command(target)[-1]
-    name = name or entries.name_for(None, target, url)
+    served = None if name else url or servers.serve_command(target)[-1]
+    name = name or servers.name_for(None, target, url)
     installer.uninstall(client, path, name, served)
     click.echo(f"Removed {name!r} from {path}.")

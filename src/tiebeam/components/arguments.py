@@ -19,8 +19,8 @@ from tiebeam.components.problems import (
     LISTED_PROBLEMS,
     Problem,
     against_schema,
-    from_pydantic,
     deserves_lax_mode,
+    from_pydantic,
     refusal,
 )
 from tiebeam.components.schemas import Path

@@ -9,73 +9,19 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from tiebeam import sources
 from tiebeam.cli.installing.clients import Client
+from tiebeam.cli.servers import ON_STDIO, check_url, check_variable, serve_command, target_file
 from tiebeam.client.oauth.store import FOLDER_VARIABLES
-from tiebeam.client.urls import parse_url
 from tiebeam.config import document
 from tiebeam.errors import DefinitionError
 from tiebeam.fields import present
 from tiebeam.protocol.wire import Json
 from tiebeam.state.defaults import ENTRY_VARIABLE
 
-START_SECONDS = 30
-ON_STDIO = {"TIEBEAM_HTTP": "false", "TIEBEAM_WORKERS": "1"}
-"""Makes a server that is set up for HTTP serve stdio."""
 _TIME_AT_A_BREAKPOINT = "--timeout=3600"
-_VAGUE_NAMES = ("server", "main", "app", "tiebeam", "__main__", "__init__")
-
-
-def check_url(url: str) -> str:
-    parse_url(url)
-    if "@" in urlsplit(url).netloc:
-        raise DefinitionError("Keep credentials out of the URL. Name a token's variable with --token-env.")
-    return url
-
-
-def _file(target: str | None) -> Path | None:
-    if not (target and sources.is_file(target)):
-        return None
-    return Path(os.path.abspath(os.path.expanduser(sources.split(target)[0])))
-
-
-def serve_command(target: str | None) -> list[str]:
-    """Works from any folder. With -P, no file in that folder can pass for a module of ours."""
-    if target and (file := _file(target)):
-        target = ":".join(filter(None, (str(file), sources.split(target)[1])))
-    # Not resolved: the link in a virtual environment is what selects its packages.
-    return [os.path.abspath(sys.executable), "-P", "-m", "tiebeam", "serve", *([target] if target else [])]
-
-
-def name_for(name: str | None, target: str | None, url: str | None) -> str:
-    """The given name, or one made from the server's. Every client accepts it."""
-    if name is not None:
-        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
-            raise DefinitionError(
-                f"{name!r} is no name for a server. Use up to 64 of A-Z, a-z, 0-9, - and _."
-            )
-        return name
-    if url := url or (target if sources.is_url(target or "") else None):
-        name = urlsplit(check_url(url)).netloc.replace("127.0.0.1", "localhost")
-    elif file := _file(target):
-        name = file.parent.name if file.stem in _VAGUE_NAMES else file.stem
-    else:
-        name = re.split(r"[.:]", target or "")[0]
-    return re.sub(r"[^A-Za-z0-9]+", "-", name).strip("-")[:64] or "tiebeam"
-
-
-def _variable(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):  # It may be the secret itself, so don't repeat it.
-        raise DefinitionError("Give the name of a variable, such as TIEBEAM_TOKEN, and not its value.")
-    return name
-
-
-def read_variable(name: str) -> str:
-    if not (value := os.environ.get(_variable(name), "").strip()):
-        raise DefinitionError("The variable that you named is not set.")
-    return value
 
 
 def _literal(client: Client, text: str) -> str:
@@ -88,17 +34,17 @@ def for_url(client: Client, url: str, token_env: str | None) -> Json:
     _literal(client, check_url(url))
     if not client.has_http:
         if token_env:
-            _variable(token_env)
+            check_variable(token_env)
         # Tiebeam relays it, and has to find the login or token that is kept for the URL.
         folders = [f"{name}={os.environ[name]}" for name in FOLDER_VARIABLES if os.environ.get(name)]
         return for_target(client, url, folders)
     entry = present(type="http" if "http" in client.types else None, url=url)
     if token_env and client.reference:
         entry["headers"] = {
-            "Authorization": f"Bearer {client.reference.replace('NAME', _variable(token_env))}"
+            "Authorization": f"Bearer {client.reference.replace('NAME', check_variable(token_env))}"
         }
     elif token_env:
-        entry["bearer_token_env_var"] = _variable(token_env)
+        entry["bearer_token_env_var"] = check_variable(token_env)
     return entry
 
 
@@ -109,9 +55,9 @@ def for_target(client: Client, target: str | None, env: Sequence[str], cwd: Path
     for word in env:
         name, has_value, value = word.partition("=")
         if has_value:
-            values[_variable(name)] = value
+            values[check_variable(name)] = value
         else:
-            names.append(_variable(name))
+            names.append(check_variable(name))
     values = {name: _literal(client, value) for name, value in values.items()}
     names = [name for name in dict.fromkeys(names) if name not in values]
     if client.reference:
@@ -133,7 +79,7 @@ def for_target(client: Client, target: str | None, env: Sequence[str], cwd: Path
 
 def _needed_by(target: str | None) -> tuple[dict[str, str], list[str]]:
     """What a target gets from this shell and would not from a client: values, and names to pass on."""
-    file = _file(target)
+    file = target_file(target)
     if file and not file.is_file():
         raise DefinitionError(f"There is no file at {file}.")
     if target and not file and not sources.is_url(target):

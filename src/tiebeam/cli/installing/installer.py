@@ -10,7 +10,8 @@ from tiebeam.cli.checking import walk
 from tiebeam.cli.checking.report import STAGES, Report
 from tiebeam.cli.installing.clients import Client
 from tiebeam.cli.installing.configs import Config
-from tiebeam.cli.installing.entries import START_SECONDS, plain_arguments, read_variable
+from tiebeam.cli.installing.entries import plain_arguments
+from tiebeam.cli.servers import START_SECONDS, read_variable
 from tiebeam.client.http import Http
 from tiebeam.client.oauth import store
 from tiebeam.client.oauth.issuers import Tokens

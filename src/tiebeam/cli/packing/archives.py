@@ -11,9 +11,9 @@ from pathlib import Path
 from string import Template
 
 import tiebeam
-from tiebeam.cli.installing.entries import ON_STDIO
 from tiebeam.cli.packing.manifests import ENTRY_POINT, as_json
 from tiebeam.cli.packing.package import Package
+from tiebeam.cli.servers import ON_STDIO
 from tiebeam.protocol.wire import Json
 
 Files = dict[str, bytes]

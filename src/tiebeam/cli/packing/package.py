@@ -7,7 +7,7 @@ from importlib import metadata
 import msgspec
 from msgspec import Struct
 
-from tiebeam.cli.installing import entries
+from tiebeam.cli import servers
 from tiebeam.cli.packing.contents import Contents
 from tiebeam.cli.packing.trial import Trial
 from tiebeam.config import document
@@ -69,7 +69,7 @@ class Package:
         name = (
             project.name
             or said.get("name")
-            or entries.name_for(None, str(contents.root / contents.target), None)
+            or servers.name_for(None, str(contents.root / contents.target), None)
         )
         self.name = _normal(given["name"] or str(name)).strip("-")
         if not re.fullmatch(r"[a-z][a-z0-9-]{0,63}", self.name) or self.name == "tiebeam":
