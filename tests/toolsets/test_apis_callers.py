@@ -55,6 +55,16 @@ async def test_no_key_and_no_cookie_crosses_callers(api):
     assert not any("cookie" in request.headers for request in requests)
 
 
+@pytest.mark.parametrize("name", ["idempotency_token", "IdempotencyToken", "x_idempotency_key"])
+async def test_a_key_of_any_spelling_is_the_callers_own_and_fits_its_schema(api, name):
+    url, requests = api
+    pay = {"method": "POST", "path": "/pay", "parameters": {name: TEXT | {"maxLength": 32}}}
+    calls = [(caller, "pay", {name: key}) for caller, key in ((ANN, "1"), (BOB, "1"), (ANN, "1"), (ANN, ""))]
+    await call_as(http.create_server(url, tools={"pay": pay}), *calls)
+    first, second, again, empty = (json.loads(request.body)[name] for request in requests)
+    assert (first == again != second, len(first), empty) == (True, 32, "")
+
+
 async def test_an_operation_that_demands_a_key_gets_each_callers_own(api, tmp_path):
     url, requests = api
     header = {"name": "X-Idempotency-Key", "in": "header", "required": True}

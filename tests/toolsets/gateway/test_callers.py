@@ -104,23 +104,24 @@ async def test_a_log_line_that_may_be_anothers_reaches_nobody():
 
 
 @pytest.mark.parametrize(
-    ("bounds", "length"),
+    ("name", "bounds", "length"),
     [
-        ({}, 36),
-        ({"maxLength": 32}, 32),
-        ({"minLength": 70}, 70),
-        ({"anyOf": [{"maxLength": 20}, {"type": "null"}]}, 20),
+        ("idempotency_key", {}, 36),
+        ("x-idempotency-key", {}, 36),
+        ("IdempotencyToken", {"maxLength": 32}, 32),
+        ("idempotency_key", {"minLength": 70}, 70),
+        ("idempotency_key", {"anyOf": [{"maxLength": 20}, {"type": "null"}]}, 20),
     ],
 )
-async def test_a_key_of_any_spelling_is_the_callers_own(bounds, length):
-    schema = {"type": "object", "properties": {"idempotency_key": bounds}}
+async def test_a_key_of_any_spelling_is_the_callers_own(name, bounds, length):
+    schema = {"type": "object", "properties": {name: bounds}}
     key = "order-7".ljust(bounds.get("minLength", 0), "7")
     async with Client(quirky(tools=[{"name": "pay", "inputSchema": schema}])) as client:
         for caller in (ANN, BOB, ANN):
-            result = await call_as(client, caller, "pay", idempotency_key=key)
+            result = await call_as(client, caller, "pay", **{name: key})
             assert key in result.data["lines"][-1]
         lines = (await client.call_tool("heard")).data["lines"][-4:-1]
-    first, second, third = (json.loads(line)["params"]["arguments"]["idempotency_key"] for line in lines)
+    first, second, third = (json.loads(line)["params"]["arguments"][name] for line in lines)
     assert (first == third != second, len(first)) == (True, length)
 
 

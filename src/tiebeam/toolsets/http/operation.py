@@ -11,14 +11,13 @@ from tiebeam import Context, DefinitionError, Server, ToolError, ToolResult
 from tiebeam.extension import Invocation
 from tiebeam.toolkit import Secrets, decode_exactly, did_you_mean, is_header_name
 from tiebeam.toolsets.declaring import CallerParameters, Json
-from tiebeam.toolsets.idempotency import as_uuid, key_digest
+from tiebeam.toolsets.idempotency import as_uuid, callers_key, is_idempotency_key, key_digest, key_length
 
 from . import answers
 from .bodies import read
 from .paging import Pager
 from .request import Template
 from .styles import Slot, invalid
-from .upstream import is_idempotency_key
 
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS", "QUERY")
 _EXACT = {str, int, bool}
@@ -77,11 +76,11 @@ class Operation(Struct):
         template, upstream, schema = self.template, self.template.upstream, options["input_schema"]
         pager = Pager(template, schema.get("properties", {}), schema.get("required", []))
         shown = {name.lower() for name in self.shown_headers}
-        keys = [
-            name
+        keys = {
+            name: schema.get("properties", {}).get(name)
             for name, slot in template.slots.items()
             if is_idempotency_key(slot.name) or slot.place == "body"
-        ]
+        }
         is_safe = options.get("read_only", template.method in SAFE_METHODS)
 
         async def call(_context: Context, _invocation: Invocation, **arguments: Any) -> ToolResult:
@@ -118,7 +117,8 @@ class Operation(Struct):
         usual |= {"idempotency_key": True} if self.key_header else {}
         server.add_tool(call, **usual | options)
 
-    def _values(self, context: Context, arguments: Json, keys: list[str]) -> Json:
+    def _values(self, context: Context, arguments: Json, keys: Json) -> Json:
+        """`keys` has the schema of each argument that is an idempotency key, or may hold one."""
         for rule in self.requirements:
             for cause in (name for name in rule.given if name in arguments):
                 missing = ", ".join(name for name in rule.names if name not in arguments)
@@ -129,7 +129,8 @@ class Operation(Struct):
         if keys and not context.caller.is_anonymous:  # Anonymous callers are one caller.
             given = (name for name in keys if name in values)
             values |= {
-                name: _own_key(context.caller.id, self.template.slots[name], values[name]) for name in given
+                name: _own_key(context.caller.id, self.template.slots[name], keys[name], values[name])
+                for name in given
             }
         return values | self.bound.values(context.caller) if self.bound else values
 
@@ -169,9 +170,12 @@ async def _as_user(
         raise
 
 
-def _own_key(caller: str, slot: Slot, value: Any) -> Any:
+def _own_key(caller: str, slot: Slot, schema: Any, value: Any) -> Any:
     """The argument, with each idempotency key in it replaced by one that is unique to this caller."""
-    if slot.place == "body" and isinstance(value, dict):
-        keys = filter(is_idempotency_key, value)
-        return value | {key: _own_key(caller, Slot(key, "field"), value[key]) for key in keys}
-    return as_uuid(key_digest(caller, value)) if slot.place != "body" and isinstance(value, str) else value
+    if slot.place != "body":
+        return callers_key(caller, value, key_length(schema)) if value and isinstance(value, str) else value
+    if not isinstance(value, dict):
+        return value
+    members = schema.get("properties", {}) if isinstance(schema, dict) else {}
+    keys = filter(is_idempotency_key, value)
+    return value | {key: _own_key(caller, Slot(key, "field"), members.get(key), value[key]) for key in keys}

@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 from tiebeam import DefinitionError, Server, __version__
 from tiebeam.toolkit import Secrets, checked_headers, needs_extra
 from tiebeam.toolsets.account import NeedsAccount
+from tiebeam.toolsets.idempotency import is_idempotency_key
 
 from .failures import broken, refusal
 from .network import Network
@@ -25,10 +26,6 @@ MAX_HEADER_SIZE = 64 * 1024
 CONNECT_TIMEOUT = 10
 IDLE_TIMEOUT = 4
 """Node.js and uvicorn close an idle connection after 5 s, and a write sent just then has an unknown outcome."""
-
-
-def is_idempotency_key(name: str) -> bool:
-    return name.lower().replace("-", "").replace("_", "") in ("idempotencykey", "xidempotencykey")
 
 
 class Upstream:

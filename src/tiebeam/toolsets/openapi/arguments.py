@@ -10,7 +10,7 @@ from tiebeam.toolsets.declaring import Json, closed_object
 from tiebeam.toolsets.http.bodies import essence, is_json, is_text
 from tiebeam.toolsets.http.operation import Requirement, header_slot
 from tiebeam.toolsets.http.styles import FORM, MULTIPART, Slot
-from tiebeam.toolsets.http.upstream import is_idempotency_key
+from tiebeam.toolsets.idempotency import is_idempotency_key
 
 from .document import as_object
 from .flattening import FLAT_KEYWORDS, flattened, tag_values
