@@ -3,14 +3,14 @@
 import contextlib
 import ipaddress
 
-from tiebeam.addresses import as_address, is_loopback
+from tiebeam.addresses import as_address, reaches_this_machine
 
 
 def environment_proxy(scheme: str, host: str, port: int | None) -> tuple[str, str] | None:
     """The variable that applies, such as HTTPS_PROXY, and its value. None means a direct connection."""
     address = as_address(host)
     # A proxy cannot reach this machine's loopback, and should not see what is sent there.
-    if is_loopback(host) or host.endswith(".localhost") or (address and address.is_unspecified):
+    if reaches_this_machine(host):
         return None
     from urllib.request import getproxies, proxy_bypass  # Slow to import.
 

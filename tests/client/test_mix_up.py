@@ -8,7 +8,7 @@ import pytest
 
 from tiebeam.client.errors import ConnectionFailed
 from tiebeam.client.oauth.browser import LoopbackBrowser
-from tiebeam.client.oauth.issuers import OAuthClient, find_issuer
+from tiebeam.client.oauth.issuers import OAuthClient, discover, find_issuer
 from tiebeam.client.oauth.login import InteractiveLogin
 
 METADATA = "/.well-known/oauth-authorization-server"
@@ -86,3 +86,25 @@ async def test_a_client_of_your_own_goes_to_another_host_only_if_you_name_it(web
         assert not any("application/x-www-form-urlencoded" in headers.values() for headers in seen)
         await (trusting := login(issuer=issuer)).sign_in({})
     assert await trusting.token() == "granted"
+
+
+@pytest.mark.parametrize(
+    "host",
+    [
+        "127.0.0.1",
+        "localhost.",
+        "App.localhost",
+        "0.0.0.0",
+        "[::]",
+        "[::ffff:127.0.0.1]",
+        "127.1",
+        "2130706433",
+    ],
+)
+async def test_a_remote_server_cannot_point_to_this_machine(website, host):
+    site, seen = website({})
+    challenge = {"resource_metadata": f"https://{host}:{urlsplit(site).port}/metadata"}
+    with pytest.raises(ConnectionFailed) as failure:  # The challenge is judged before anything is fetched.
+        await discover("https://remote.example/mcp", challenge)
+    assert "points to this machine" in failure.value.detail
+    assert not seen

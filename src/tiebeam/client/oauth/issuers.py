@@ -12,7 +12,7 @@ from urllib.parse import quote_plus, urlencode, urlsplit
 import msgspec
 from msgspec import Struct
 
-from tiebeam.addresses import is_loopback
+from tiebeam.addresses import is_loopback, reaches_this_machine
 from tiebeam.client.errors import ConnectionFailed
 from tiebeam.client.pool import Pool
 from tiebeam.client.urls import basic_authorization, parse_url
@@ -164,8 +164,10 @@ async def discover(
 
 def _refuse_local(source: str, *urls: str | None) -> None:
     """Metadata from a remote host must not point our requests at services on this machine."""
-    for url in () if is_loopback(parse_url(source).origin.host) else filter(None, urls):
-        if is_loopback(parse_url(require_https(url)).origin.host):
+    if reaches_this_machine(parse_url(source).origin.host):
+        return
+    for url in filter(None, urls):
+        if reaches_this_machine(parse_url(require_https(url)).origin.host):
             raise cannot_sign_in(f"{quoted(source)} points to this machine, at {quoted(url)}.")
 
 
