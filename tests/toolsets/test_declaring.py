@@ -1,7 +1,8 @@
 import pytest
 
 from tiebeam import Caller, DefinitionError, ToolError
-from tiebeam.toolsets.declaring import CallerParameters, input_schema
+from tiebeam.toolsets.caller_parameters import CallerParameters
+from tiebeam.toolsets.declaring import input_schema
 
 CLAIMS = {
     "email": "a@example.com",

@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Literal, TypedDict
 
 from tiebeam import DefinitionError, Server
+from tiebeam.extension import Json
 from tiebeam.toolkit import defaults
-from tiebeam.toolsets.declaring import CallerParameters, Count, Json, Parameters, blaming, input_schema
+from tiebeam.toolsets.caller_parameters import CallerParameters
+from tiebeam.toolsets.declaring import Count, Parameters, blaming, input_schema
 
 from .network import Network
 from .operation import Operation, Slashes, check_used, header_slot

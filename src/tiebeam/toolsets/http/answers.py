@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from tiebeam import Audio, EmbeddedResource, Image, ToolError, ToolResult
+from tiebeam.extension import Json
 from tiebeam.toolkit import Secrets, exact_number, needs_extra, present
-from tiebeam.toolsets.declaring import Json
 
 from . import paging
 from .bodies import as_text, is_json

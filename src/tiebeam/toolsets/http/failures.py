@@ -5,8 +5,9 @@ import re
 import time
 
 from tiebeam import ToolError
+from tiebeam.extension import Json
 from tiebeam.toolkit import Secrets, conceal, needs_extra, present
-from tiebeam.toolsets.declaring import Json, brief, lost
+from tiebeam.toolsets.errors import brief, lost
 
 from .bodies import as_text, read
 

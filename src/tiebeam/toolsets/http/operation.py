@@ -8,9 +8,9 @@ from typing import Any
 from msgspec import Struct
 
 from tiebeam import Context, DefinitionError, Server, ToolError, ToolResult
-from tiebeam.extension import Invocation
+from tiebeam.extension import Invocation, Json
 from tiebeam.toolkit import Secrets, decode_exactly, did_you_mean, is_header_name
-from tiebeam.toolsets.declaring import CallerParameters, Json
+from tiebeam.toolsets.caller_parameters import CallerParameters
 from tiebeam.toolsets.idempotency import as_uuid, callers_key, is_idempotency_key, key_digest, key_length
 
 from . import answers

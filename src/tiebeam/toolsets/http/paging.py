@@ -5,8 +5,8 @@ import re
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlencode, urljoin, urlsplit
 
+from tiebeam.extension import Json
 from tiebeam.toolkit import present
-from tiebeam.toolsets.declaring import Json
 
 from .request import Template
 

@@ -6,8 +6,9 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from tiebeam import DefinitionError
+from tiebeam.extension import Json
 from tiebeam.toolkit import encode_exactly
-from tiebeam.toolsets.declaring import Json, from_base64
+from tiebeam.toolsets.declaring import from_base64
 
 from .bodies import essence, is_json
 from .styles import FORM, JSON, Slot, as_string, encoded, header_value, invalid, multipart, pairs, segment

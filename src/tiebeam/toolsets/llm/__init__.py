@@ -8,7 +8,8 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from tiebeam import Server
-from tiebeam.toolsets.declaring import Count, Json
+from tiebeam.extension import Json
+from tiebeam.toolsets.declaring import Count
 from tiebeam.toolsets.http.network import Network
 
 from .model import Model, system_messages

@@ -5,8 +5,9 @@ from collections.abc import AsyncGenerator, Mapping
 from typing import Any
 
 from tiebeam import ToolError
+from tiebeam.extension import Json
 from tiebeam.toolkit import encode_exactly, present
-from tiebeam.toolsets.declaring import Json, lost
+from tiebeam.toolsets.errors import lost
 from tiebeam.toolsets.http.bodies import read
 from tiebeam.toolsets.http.network import Network
 from tiebeam.toolsets.http.upstream import Upstream

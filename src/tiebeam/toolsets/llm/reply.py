@@ -5,8 +5,9 @@ from typing import Any
 import msgspec
 
 from tiebeam import ToolError
+from tiebeam.extension import Json
 from tiebeam.toolkit import Secrets
-from tiebeam.toolsets.declaring import Json, brief
+from tiebeam.toolsets.errors import brief
 
 
 class _Function(msgspec.Struct):

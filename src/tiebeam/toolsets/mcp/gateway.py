@@ -8,7 +8,7 @@ from typing import Any
 from tiebeam import Caller, DefinitionError, Server
 from tiebeam.client import APPS, ConnectionFailed
 from tiebeam.extension import Credentials, Entry, Extension, Invocation, Json, Kind, Revision, Worker
-from tiebeam.toolsets.declaring import brief, lost
+from tiebeam.toolsets.errors import brief, lost
 from tiebeam.toolsets.mcp import results
 from tiebeam.toolsets.mcp.lists import ListReader
 from tiebeam.toolsets.mcp.mirror import Mirror

@@ -7,7 +7,7 @@ from typing import Any
 
 from tiebeam.client import LISTS, ConnectionFailed, ProtocolError, Session
 from tiebeam.toolkit import wire
-from tiebeam.toolsets.declaring import brief
+from tiebeam.toolsets.errors import brief
 from tiebeam.toolsets.mcp.upstream import CONNECT_TIMEOUT, logger
 
 STRAGGLER_WAIT = 1

@@ -11,7 +11,7 @@ from tiebeam.client import Session, call_tool, field, requires_task
 from tiebeam.extension import Entry, Invocation, Json, RawResult
 from tiebeam.toolkit import present, quoted
 from tiebeam.toolsets import STAND_IN
-from tiebeam.toolsets.declaring import brief
+from tiebeam.toolsets.errors import brief
 from tiebeam.toolsets.mcp import keys
 from tiebeam.toolsets.mcp.relay import Relay
 from tiebeam.toolsets.mcp.sanitizing import ID_FIELDS, sanitized

@@ -9,7 +9,7 @@ from tiebeam import MissingCapability, ToolError
 from tiebeam.client import ConnectionFailed, Fields, ProtocolError, field, malformed
 from tiebeam.extension import Invocation, Json
 from tiebeam.toolkit import Secrets, conceal, decode_exactly, encode_exactly, wire
-from tiebeam.toolsets.declaring import brief, lost
+from tiebeam.toolsets.errors import brief, lost
 from tiebeam.toolsets.mcp.recipients import without_hop_keys
 
 _URL_REQUIRED = -32042

@@ -10,7 +10,7 @@ from msgspec import Raw
 from tiebeam import Caller, DefinitionError, Server
 from tiebeam.extension import Entry, Extension, Json, Kind, Worker
 from tiebeam.toolkit import VIEW_TOOLS, quoted, wire
-from tiebeam.toolsets.declaring import brief
+from tiebeam.toolsets.errors import brief
 from tiebeam.toolsets.mcp.upstream import logger
 
 MAX_SCHEMES = 100

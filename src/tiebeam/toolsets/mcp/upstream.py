@@ -20,7 +20,7 @@ from tiebeam.client import (
 )
 from tiebeam.client.http import Credentials
 from tiebeam.extension import Json
-from tiebeam.toolsets.declaring import brief
+from tiebeam.toolsets.errors import brief
 from tiebeam.toolsets.mcp.options import Options
 from tiebeam.toolsets.mcp.recipients import Recipients
 

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from tiebeam import DefinitionError, Server
 from tiebeam.toolkit import SAFE_NAME
-from tiebeam.toolsets.declaring import CallerParameters, Count, Parameters, brief
+from tiebeam.toolsets.caller_parameters import CallerParameters
+from tiebeam.toolsets.declaring import Count, Parameters
+from tiebeam.toolsets.errors import brief
 from tiebeam.toolsets.http.network import Network
 from tiebeam.toolsets.http.operation import Slashes, check_used
 from tiebeam.toolsets.http.upstream import MAX_RESPONSE_SIZE, Upstream

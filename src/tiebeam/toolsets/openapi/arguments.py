@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from tiebeam import DefinitionError
+from tiebeam.extension import Json
 from tiebeam.toolkit import HOLD_ONE, HOLD_SEVERAL, quoted
-from tiebeam.toolsets.declaring import Json, closed_object
+from tiebeam.toolsets.declaring import closed_object
 from tiebeam.toolsets.http.bodies import essence, is_json, is_text
 from tiebeam.toolsets.http.operation import Requirement, header_slot
 from tiebeam.toolsets.http.styles import FORM, MULTIPART, Slot

@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 
 from tiebeam import DefinitionError, ToolError
+from tiebeam.extension import Json
 from tiebeam.toolkit import follow, quoted, read_yaml, watch_file
-from tiebeam.toolsets.declaring import Json
 from tiebeam.toolsets.http.bodies import read
 from tiebeam.toolsets.http.network import Network
 from tiebeam.toolsets.http.upstream import Upstream

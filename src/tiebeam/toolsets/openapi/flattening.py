@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tiebeam.toolsets.declaring import Json
+from tiebeam.extension import Json
 
 FLAT_KEYWORDS = {"type", "properties", "required", "description", "additionalProperties", "default"}
 """An object with only these keywords loses nothing when its members are moved into another object."""

@@ -3,8 +3,8 @@
 import functools
 from typing import Any
 
+from tiebeam.extension import Json
 from tiebeam.toolkit import follow
-from tiebeam.toolsets.declaring import Json
 
 from .document import as_object
 

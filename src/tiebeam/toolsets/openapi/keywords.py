@@ -14,7 +14,7 @@ from typing import Any
 
 import msgspec
 
-from tiebeam.toolsets.declaring import Json
+from tiebeam.extension import Json
 
 _TYPES = {
     **{name: name for name in ("string", "integer", "number", "boolean", "array", "object", "null")},

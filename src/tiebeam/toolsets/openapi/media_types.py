@@ -1,6 +1,6 @@
 """Which of its media types a request body is sent in, and whether it is a file."""
 
-from tiebeam.toolsets.declaring import Json
+from tiebeam.extension import Json
 from tiebeam.toolsets.http.bodies import is_json
 from tiebeam.toolsets.http.styles import BYTES, FORM, JSON, MULTIPART
 

@@ -8,8 +8,9 @@ from typing import Any
 from msgspec import Struct
 
 from tiebeam import DefinitionError, Server
+from tiebeam.extension import Json
 from tiebeam.toolkit import MAX_DESCRIPTION, is_header_name
-from tiebeam.toolsets.declaring import CallerParameters, Json
+from tiebeam.toolsets.caller_parameters import CallerParameters
 from tiebeam.toolsets.http.bodies import essence, is_json
 from tiebeam.toolsets.http.operation import Operation
 from tiebeam.toolsets.http.request import PLACEHOLDER, Template

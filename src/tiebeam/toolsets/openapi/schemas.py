@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from tiebeam import DefinitionError
+from tiebeam.extension import Json
 from tiebeam.toolkit import HOLD_ONE, HOLD_SEVERAL
-from tiebeam.toolsets.declaring import Json
 
 from .document import find, resolved
 from .inheritance import Inheritance, discriminator_of, references

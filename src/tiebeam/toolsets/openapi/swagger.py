@@ -1,6 +1,6 @@
 """Swagger 2.0's parameters in OpenAPI 3's form. It goes by their shape, since some documents mix the two."""
 
-from tiebeam.toolsets.declaring import Json
+from tiebeam.extension import Json
 from tiebeam.toolsets.http.bodies import essence
 from tiebeam.toolsets.http.styles import FORM, JSON, MULTIPART
 

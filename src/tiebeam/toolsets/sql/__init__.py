@@ -7,7 +7,9 @@ from typing import Annotated, TypedDict
 from pydantic import Field
 
 from tiebeam import DefinitionError, Server
-from tiebeam.toolsets.declaring import CallerParameters, Count, Json, Parameters, blaming
+from tiebeam.extension import Json
+from tiebeam.toolsets.caller_parameters import CallerParameters
+from tiebeam.toolsets.declaring import Count, Parameters, blaming
 
 from .database import open_database
 from .declared import add_statement

@@ -6,7 +6,7 @@ from time import monotonic
 from typing import Any
 
 from tiebeam import DefinitionError, ToolError
-from tiebeam.toolsets.declaring import brief, lost
+from tiebeam.toolsets.errors import brief, lost
 
 from .connection import Connection, Failure
 from .engine import Engine

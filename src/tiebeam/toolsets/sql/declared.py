@@ -8,9 +8,10 @@ from typing import Any
 import msgspec
 
 from tiebeam import DefinitionError, Server
-from tiebeam.extension import Invocation
+from tiebeam.extension import Invocation, Json
 from tiebeam.toolkit import decode_exactly, defaults, did_you_mean
-from tiebeam.toolsets.declaring import CallerParameters, Json, Parameters, from_base64, input_schema
+from tiebeam.toolsets.caller_parameters import CallerParameters
+from tiebeam.toolsets.declaring import Parameters, from_base64, input_schema
 
 from .database import Database
 from .engine import Engine

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Container, Sequence
 from typing import Any, ClassVar
 
 from tiebeam import DefinitionError, ToolError
+from tiebeam.extension import Json
 from tiebeam.toolkit import encode_exactly
-from tiebeam.toolsets.declaring import Json
 
 from .connection import Connection
 from .rows import MAX_SIZE

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from tiebeam import Context, Server, ToolError
-from tiebeam.toolsets.declaring import Json
+from tiebeam.extension import Json
 
 from .database import Database
 from .declared import as_result

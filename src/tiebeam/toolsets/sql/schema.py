@@ -10,8 +10,8 @@ import msgspec
 from pydantic import Field
 
 from tiebeam import Context, Server, ToolError
+from tiebeam.extension import Json
 from tiebeam.toolkit import did_you_mean, nearest, present, quoted
-from tiebeam.toolsets.declaring import Json
 
 from .connection import in_thread
 from .database import Database

@@ -5,8 +5,8 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 
+from tiebeam.extension import Json
 from tiebeam.toolkit import nearest
-from tiebeam.toolsets.declaring import Json
 
 MAX_WORDS = 20
 _FILLERS = {"a", "all", "an", "and", "by", "for", "in", "of", "on", "or", "the", "to", "with"}

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tiebeam import DefinitionError
-from tiebeam.toolsets.declaring import Json
+from tiebeam.extension import Json
 
 from ..connection import Connection, in_thread
 from ..engine import Catalog, Engine, Fetch
