@@ -235,3 +235,19 @@ async def test_a_repeated_read_stays_read_only_and_leaves_no_setting(db):
             assert not (await client.call_tool("unlock")).is_error
             assert (await client.call_tool("get")).data["rows"] == [{"v": ""}]
             assert (await client.call_tool("trap", {"id": 1})).error["code"] == "READ_ONLY"
+
+
+@on("sqlite")
+@pytest.mark.parametrize("verb", ["SELECT id", "DELETE"])
+async def test_a_misspelt_name_in_double_quotes_stops_the_start(db, verb):
+    def client(condition):
+        statement = f"{verb} FROM orders WHERE id = :id AND {condition}"
+        return db.client(tools={"it": {"statement": statement, "parameters": ID, "write": verb == "DELETE"}})
+
+    with pytest.raises(DefinitionError, match=r"tools\.it: no such column: noet\. Double quotes"):
+        async with client("\"noet\" != 'a'"):
+            pass
+    async with client('"note" = \'"x"\'') as right:
+        assert (await right.call_tool("it", {"id": 1})).data["rows"] == []
+    async with client('"note" = added_later') as early:
+        assert (await early.call_tool("it", {"id": 1})).error["code"] == "SQL_ERROR"

@@ -16,6 +16,7 @@ from .declared import add_statement
 from .engine import Engine
 from .free import add_free_query
 from .schema import Schema
+from .statement import Declared, Mode
 
 
 class Statement(TypedDict, total=False):
@@ -63,9 +64,10 @@ def create_server(
     if not (tools or query or schema):
         raise DefinitionError("It offers nothing. Set query = true, or declare a tool with a statement.")
     engine = _engine(url, folder)
+    mode: Mode = "free" if query else "read"
+    statements: Declared = {}
     server = Server(
-        name,
-        lifespan=lambda: open_database(engine, name, "free" if query else "read", connections, time_limit),
+        name, lifespan=lambda: open_database(engine, name, mode, statements, connections, time_limit)
     )
     tools = dict(tools or {})
     free: Json = {**tools.pop("query")} if query and "query" in tools else {}
@@ -78,7 +80,7 @@ def create_server(
                     "It keeps each caller to their own rows, and query = true would show them everyone's. Put the "
                     "free query in a second toolset, with scopes or with an account that cannot read those rows."
                 )
-            add_statement(server, engine, {"name": tool, "max_rows": max_rows, **declared})
+            statements[tool] = add_statement(server, engine, {"name": tool, "max_rows": max_rows, **declared})
     tables, offers_schema = Schema(engine), query if schema is None else schema
     if query:
         add_free_query(server, engine, tables, offers_schema, {"max_rows": max_rows} | free)

@@ -12,16 +12,16 @@ from .connection import Connection, Failure
 from .engine import Engine
 from .pool import Pool
 from .rows import Page
-from .statement import Mode, Statement
+from .statement import Declared, Mode, Statement
 
 
 @contextlib.asynccontextmanager
 async def open_database(
-    engine: Engine, name: str, mode: Mode, connections: int, time_limit: float
+    engine: Engine, name: str, mode: Mode, declared: Declared, connections: int, time_limit: float
 ) -> AsyncIterator["Database"]:
     """Check the URL and the account, and keep connections for as long as the server runs."""
     try:
-        await engine.try_out(mode, time_limit)
+        await engine.try_out(mode, time_limit, declared)
     except Failure as failure:
         raise DefinitionError(f"Cannot open the database {name}: {brief(failure.text)}") from None
     except ToolError as error:

@@ -26,7 +26,7 @@ def as_result(encoded: bytes) -> Json:
     return msgspec.Raw(encoded)  # type: ignore[return-value]
 
 
-def add_statement(server: Server, engine: Engine, options: Json) -> None:
+def add_statement(server: Server, engine: Engine, options: Json) -> Statement:
     if not (text := options.pop("statement", None)):
         raise DefinitionError("Add the key 'statement'.")
     parameters, is_write = options.pop("parameters", {}), options.pop("write", False)
@@ -61,6 +61,7 @@ def add_statement(server: Server, engine: Engine, options: Json) -> None:
     usual: Json = {"read_only": not is_write, "open_world": False, "input_schema": input_schema(parameters)}
     usual["ui"] = not is_write and "rows"
     server.add_tool(run, **usual | options)
+    return statement
 
 
 def _check(engine: Engine, text: str, statement: Statement, parameters: Parameters) -> None:

@@ -10,7 +10,7 @@ from tiebeam.toolkit import encode_exactly
 
 from .connection import Connection
 from .rows import MAX_SIZE
-from .statement import QUERIES, Mode, Statement
+from .statement import QUERIES, Declared, Mode, Statement
 
 Fetch = Callable[[str, str], Awaitable[list[Json]]]
 """Runs a statement of the catalog, with a value for :table."""
@@ -55,8 +55,8 @@ class Engine:
         """Raises Failure, or ToolError for an account that is too powerful for the free query."""
         raise NotImplementedError
 
-    async def try_out(self, mode: Mode, time_limit: float) -> None:
-        """Fail if the database is of no use."""
+    async def try_out(self, mode: Mode, time_limit: float, declared: Declared) -> None:
+        """Fail at start-up if the database cannot be used, or would misread a declared statement."""
         (await self.connect(mode, time_limit)).close()
 
     def run_at_once(self, statement: Statement, values: Sequence[Any]) -> Awaitable[bytes | None]:

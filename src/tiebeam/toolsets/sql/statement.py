@@ -22,7 +22,7 @@ _WITHOUT_EFFECTS = {
 }  # fmt: skip
 
 
-def first_word(text: str) -> str:
+def _first_word(text: str) -> str:
     return match[1].upper() if (match := _FIRST_WORD.match(text)) else ""
 
 
@@ -37,7 +37,7 @@ class Statement:
         self.mode = mode
         self.max_rows = max_rows
         self.max_size = max_size
-        self.verb = first_word(text)
+        self.verb = _first_word(text)
         self.is_quick = False
         """Its last run took so little time that the next may run on the event loop."""
         self.row_size = 0
@@ -52,3 +52,7 @@ class Statement:
         if self.mode == "write" or self.verb not in QUERIES or re.search(r"[@#]|--|/\*", self.text):
             return False
         return all(name.upper() in _WITHOUT_EFFECTS for name in _NAME_BEFORE_BRACKET.findall(self.text))
+
+
+Declared = dict[str, Statement]
+"""The declared statements, by the names of their tools."""

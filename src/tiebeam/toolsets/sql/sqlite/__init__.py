@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sqlite3
 import threading
 from collections.abc import Awaitable, Sequence
 from pathlib import Path
@@ -12,11 +13,11 @@ from tiebeam.extension import Json
 
 from ..connection import Connection, in_thread
 from ..engine import Catalog, Engine, Fetch
-from ..statement import Mode, Statement
+from ..statement import Declared, Mode, Statement
 from .driver import failure
 from .quick import QuickReader
 from .reader import Reader, start_reader
-from .session import ERRORS, Session, describe
+from .session import ERRORS, QUOTES_HINT, Session, describe, misspelt_name
 from .writer import Writer
 
 
@@ -77,10 +78,10 @@ class Sqlite(Engine):
             return Writer(*self._place)
         return Reader(mode, await in_thread(start_reader, *self._place))
 
-    async def try_out(self, mode: Mode, time_limit: float) -> None:
-        await in_thread(self._try_out)
+    async def try_out(self, mode: Mode, time_limit: float, declared: Declared) -> None:
+        await in_thread(self._try_out, declared)
 
-    def _try_out(self) -> None:
+    def _try_out(self, declared: Declared) -> None:
         with contextlib.closing(Session(*self._place)) as session:
             connection = None
             try:
@@ -91,6 +92,8 @@ class Sqlite(Engine):
                 # A lock will pass, so it is no reason to refuse the database.
                 if connection is None or failed.fault == "SQL_ERROR":
                     raise failed from None
+            else:
+                _check_quoted_names(connection, declared)
 
     def run_at_once(self, statement: Statement, values: Sequence[Any]) -> Awaitable[bytes | None]:
         try:
@@ -110,3 +113,15 @@ class Sqlite(Engine):
 
     def screen(self, statement: Statement) -> None:
         """The authorizer sees all."""
+
+
+def _check_quoted_names(connection: sqlite3.Connection, declared: Declared) -> None:
+    """SQLite takes an unknown "name" for text, so `WHERE "stauts" != 'open'` would match every row."""
+    for tool, statement in declared.items():
+        nulls = [None] * len(statement.names)
+        if '"' in statement.text and (complaint := misspelt_name(connection, statement.text, nulls)):
+            try:
+                connection.execute(f"EXPLAIN {statement.text}", nulls).close()
+            except ERRORS:
+                continue  # It also fails as written, so a call reports that. A migration may yet fix it.
+            raise DefinitionError(f"tools.{tool}: {complaint}. {QUOTES_HINT}")

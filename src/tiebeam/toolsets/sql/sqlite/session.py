@@ -36,6 +36,7 @@ _SETTING_PRAGMAS = {
 }  # fmt: skip
 """These only answer, as long as they are given no value."""
 _TOKEN = r"""(?s)'[^']*'?|`[^`]*`?|\[[^\]]*\]?|--[^\n]*|/\*.*?(?:\*/|\Z)|((?:"[^"]*+")++)"""
+QUOTES_HINT = "Double quotes are for names. Put text in single quotes."
 ERRORS = (sqlite3.Error, OverflowError, ValueError, MemoryError)
 
 
@@ -135,13 +136,8 @@ class _Reader(Session):
 
     def answer(self, text: str, values: Sequence[Any], max_rows: int, max_size: int, is_strict: bool) -> Any:
         connection = self.current()
-        if is_strict and (complaint := _misspelt_name(connection, text)):
-            return (
-                None,
-                sqlite3.SQLITE_ERROR,
-                complaint,
-                "Double quotes are for names. Put text in single quotes.",
-            )
+        if is_strict and (complaint := misspelt_name(connection, text, values)):
+            return None, sqlite3.SQLITE_ERROR, complaint, QUOTES_HINT
         for connection.text_factory in (str, _any_text):
             try:
                 start = time.perf_counter()
@@ -153,15 +149,15 @@ class _Reader(Session):
         raise AssertionError
 
 
-def _misspelt_name(connection: sqlite3.Connection, text: str) -> str | None:
-    """SQLite takes a misspelt "name" for a string, which gives a plausible wrong answer. Not so a `name`."""
+def misspelt_name(connection: sqlite3.Connection, text: str, values: Sequence[Any]) -> str | None:
+    """SQLite takes an unknown "name" for text but refuses an unknown `name`, so compile it with backticks."""
 
     def in_backticks(token: re.Match[str]) -> str:
         name = token[0][1:-1].replace('""', '"').replace("`", "``")
         return f"`{name}`" if token[1] else token[0]
 
     try:
-        connection.execute(f"EXPLAIN {re.sub(_TOKEN, in_backticks, text)}").close()
+        connection.execute(f"EXPLAIN {re.sub(_TOKEN, in_backticks, text)}", values).close()
     except sqlite3.Error as error:  # Other errors show when the statement itself runs.
         if str(error).startswith("no such column"):
             return str(error)
