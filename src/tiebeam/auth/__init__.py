@@ -7,6 +7,7 @@ another's caller.
 
 import abc
 import math
+import re
 from collections.abc import Callable, Collection
 
 from msgspec import Struct
@@ -29,7 +30,7 @@ class Provider(abc.ABC):
     """Where clients get their tokens. An extension offers one by yielding it from its lifespan."""
 
     scopes: frozenset[str] = frozenset()
-    """Those that clients should ask for, beside the ones that tools declare."""
+    """Scopes that clients should ask for, besides the ones that tools declare."""
 
     @property
     @abc.abstractmethod
@@ -60,6 +61,11 @@ def unauthenticated(reason: str) -> RpcError:
 
 def forbidden(reason: str) -> RpcError:
     return RpcError(wire.INVALID_REQUEST, "FORBIDDEN", reason, status=403)
+
+
+def header_text(text: str) -> str:
+    """The text with only the characters that OAuth allows in an error's description or a challenge."""
+    return re.sub(r"[^ !#-\[\]-~]", "?", text)
 
 
 def strings(claim: object) -> set[str]:

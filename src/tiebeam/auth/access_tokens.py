@@ -45,7 +45,7 @@ class AccessTokens(Provider):
 
     def start(self, log: Log, store: Store) -> None:
         self.remote.open(log)
-        # A mistake then shows in the log at once, and clients get the exact spelling.
+        # Fetch the metadata now, so that a wrong issuer is logged at once and clients get its exact spelling.
         if self._settings.oauth_issuer:
             self.remote.refresh_soon()
 
@@ -54,7 +54,7 @@ class AccessTokens(Provider):
         return self.remote.url
 
     def scopes_to_request(self, scopes: Collection[str]) -> list[str]:
-        # With roles the provider decides no scope, and may know none of ours.
+        # With roles, scopes come from this server, and the provider may know none of them.
         return sorted(self._settings.oauth_scopes if self._roles else scopes)
 
     async def verify(self, token: str) -> Verdict:
@@ -93,7 +93,7 @@ class AccessTokens(Provider):
 
     def _check_kind(self, claims: Json, header: Json | None) -> None:
         """A provider signs ID, logout and refresh tokens with the same keys, and often for the same audience."""
-        # Each is one provider's way to name the kind: the standard's, Cognito's and Keycloak's.
+        # Where the standard, Cognito and Keycloak each name a token's kind.
         names = ((header or {}).get("typ"), claims.get("token_use"), claims.get("typ"))
         kinds = {str(name).lower().removeprefix("application/") for name in names if name} - {"jwt", "jose"}
         is_marked = bool(kinds & {"at+jwt", "access", "bearer"})
@@ -137,7 +137,7 @@ class AccessTokens(Provider):
 
 
 def flag_email(claims: Json) -> None:
-    """An address that the provider does not vouch for may be whatever was typed in. Entra vouches with xms_edov."""
+    """Default `email_verified` to false, since users may type in any address. Entra verifies with xms_edov."""
     if "email" in claims:
         is_entra = claims.keys() >= {"tid", "oid"}
         claims.setdefault("email_verified", is_entra and claims.get("xms_edov") in (True, "true"))

@@ -17,7 +17,7 @@ from tiebeam.state import Store, digest
 SEEN_LIFETIME = 90 * 86400
 MAX_REVOKED = 10_000
 _REVOKED = "revoked-callers"
-"""One record, since every worker reads it every second."""
+"""The key of one record that lists them all, since every worker reads it every second."""
 Revoked = dict[str, float]
 """When each was revoked, by caller id."""
 
@@ -35,7 +35,7 @@ def accounts_prefix(id: str) -> str:
 
 
 def label_of(caller: Caller) -> str | None:
-    """What an operator knows a person by, which their id seldom is."""
+    """A name that an operator would recognise. A provider's id for a person seldom is one."""
     names = (caller.claims.get(claim) for claim in ("email", "preferred_username", "login", "name"))
     return next((name[:200] for name in names if name and isinstance(name, str)), None)
 
@@ -57,7 +57,7 @@ class Callers:
 
     async def note(self, caller: Caller) -> None:
         known = Known(caller.id, label_of(caller), caller.roles, time.time())
-        # One owner for all, so that however many callers there are, these take only one share of the state.
+        # These records have one owner, so they take one share of the state however many callers there are.
         await self.store.put(
             f"caller:{digest(caller.id)}", wire.encode(known), SEEN_LIFETIME, owner="callers"
         )

@@ -42,13 +42,13 @@ def outside_provider(settings: Settings) -> AccessTokens | GitHub | None:
 
 
 def anonymous_caller(settings: Settings) -> Caller:
-    """Everyone over HTTP while auth is off."""
+    """The caller of every HTTP request while auth is off."""
     scopes = checked_scopes(settings.anonymous_scopes)
     return Caller(ANONYMOUS.id, None if "*" in scopes else scopes)
 
 
 def turns_auth_on(settings: Settings) -> bool:
-    """It also checks the settings."""
+    """Whether the settings require auth. Raises if they are incomplete or contradict each other."""
     if settings.token is not None and not re.fullmatch(r"[!-~]{16,1024}", settings.token):
         raise DefinitionError(
             "token must be 16 to 1,024 ASCII characters without spaces. Make one with: openssl rand -hex 32"
@@ -85,8 +85,10 @@ def turns_auth_on(settings: Settings) -> bool:
 
 def _check_sign_in(settings: Settings) -> None:
     unused = [*_OAUTH, *_GITHUB]
-    unused += ["oauth_issuer"] * ("://" in (settings.sign_in or ""))  # It gives a preset another address.
-    unused += ["entra_tenant"] * ((settings.sign_in or "").lower() != "entra")
+    if "://" in (settings.sign_in or ""):  # Beside a preset such as "github", it overrides the address.
+        unused.append("oauth_issuer")
+    if (settings.sign_in or "").lower() != "entra":
+        unused.append("entra_tenant")
     _refuse(
         settings, unused, "a server has one identity provider, and that is sign_in. Let roles say who gets in"
     )

@@ -6,6 +6,7 @@ import re
 from typing import TYPE_CHECKING
 from urllib.parse import quote, urlsplit
 
+from tiebeam.auth import header_text
 from tiebeam.fields import present
 from tiebeam.protocol import wire
 from tiebeam.runtime.call import Call, error_result
@@ -23,7 +24,7 @@ WELL_KNOWN = "/.well-known/oauth-protected-resource"
 
 
 class Discovery:
-    """For one request, since a client checks that `resource` is the very URL that it was given."""
+    """Made for each request, since a client checks that `resource` is exactly the URL that it used."""
 
     def __init__(
         self, settings: Settings, registry: Registry, provider: Provider | None, scope: Scope
@@ -56,7 +57,7 @@ class Discovery:
         return wire.encode(fields)
 
     def _metadata_url(self) -> str:
-        """Under the server's own prefix, which reaches it with no wiring in the host app or the proxy."""
+        """It lies under the server's own prefix, so the host app and the proxy need no extra route for it."""
         if not self._endpoint.endswith("/mcp"):
             return f"{self._origin}{WELL_KNOWN}{self._endpoint}"
         prefix, used = self._endpoint.removesuffix("/mcp"), re.search("/(mcp|sse)/?$", self._path)
@@ -75,7 +76,7 @@ class Discovery:
             fields["resource_metadata"] = self._metadata_url()
         # Clients search the whole header for `scope=`, so the free text comes last.
         ordered = sorted(fields.items(), key=lambda field: field[0] == "error_description")
-        pairs = (f'{name}="{_header_text(value)}"' for name, value in ordered if value)
+        pairs = (f'{name}="{header_text(value)}"' for name, value in ordered if value)
         return [(b"www-authenticate", f"Bearer {', '.join(pairs)}".encode())]
 
 
@@ -87,7 +88,3 @@ def challenge_as_result(call: Call, challenge: list[tuple[bytes, bytes]]) -> byt
         return None
     meta = {"mcp/www_authenticate": [value.decode() for _, value in challenge]}
     return call.encode_result(error_result(error) | {"_meta": meta})
-
-
-def _header_text(text: str) -> str:
-    return re.sub(r"[^ !#-\[\]-~]", "?", text)

@@ -33,7 +33,7 @@ class AuthFunction:
         except TypeError:
             raise DefinitionError("auth must be a function of one argument, the request.") from None
         except ValueError:
-            pass  # It is written in C.
+            pass  # A function that is written in C may have no signature to check.
         taken = ["anonymous", "token:.*", *(["shared"] if settings.token else [])]
         if (
             settings.sign_in
@@ -66,7 +66,7 @@ class AuthFunction:
         return None if found is None else self._checked(found)
 
     def _in_thread(self, request: Request) -> asyncio.Future[Any]:
-        """A plain function may wait for a database."""
+        """A plain function may block, as on a database, so it must not run on the loop."""
         run = contextvars.copy_context().run
         return asyncio.get_running_loop().run_in_executor(_threads, run, self.function, request)
 

@@ -36,16 +36,16 @@ RECHECK_STREAMS = 30
 """Seconds between two calls of the author's function for one open stream."""
 _WATCH_EVERY = 1.0
 _STREAMS_AT_ONCE = 8
-"""Looked at in one turn of the loop. Each may need its token checked."""
+"""Open streams that are checked in one turn of the loop, so that many streams do not stall calls."""
 Sent = tuple[bytes, bytes]
 """The Authorization and X-API-Key headers."""
 
 
-class Vouched(ScopedHeaders):
-    """The headers of a request that the author's function may vouch for, with what it takes to ask again."""
+class FunctionHeaders(ScopedHeaders):
+    """A request's headers and ASGI scope, kept so that the `auth` function can check an open stream again."""
 
     until = 0.0
-    """When to ask again, once it has vouched."""
+    """When to call the function again. It is 0 until the function has accepted the request."""
 
 
 class Gate:
@@ -133,7 +133,7 @@ class Gate:
         return revoked
 
     async def _end_stale_streams(self) -> None:
-        """A running call is left to finish: cutting it off would only lose the result of a write."""
+        """End the streams of callers who would now be refused. Calls run on, so no write loses its result."""
 
         async def end_if_refused(stream: Listener, headers: Headers) -> None:
             try:
@@ -145,7 +145,7 @@ class Gate:
                 self._streams_in_check.remove(id(stream))
 
         def is_fresh(stream: Listener, headers: Headers) -> bool:
-            if isinstance(headers, Vouched) and headers.until:
+            if isinstance(headers, FunctionHeaders) and headers.until:
                 return headers.until > monotonic() and stream.caller.id not in (self._revoked or ())
             return _is_same(self.recall(headers), stream.caller)
 
@@ -154,14 +154,14 @@ class Gate:
                 await asyncio.sleep(0)
             headers = getattr(stream.channel, "headers", {})
             if not is_fresh(stream, headers) and id(stream) not in self._streams_in_check:
-                # Each by itself, so that a slow check holds up no other.
+                # Each check is a task of its own, so that a slow one holds up no other.
                 self._streams_in_check.add(id(stream))
                 self._worker.background.spawn(end_if_refused(stream, headers))
 
     # Who is calling
 
     def recall(self, headers: Headers) -> Caller | None:
-        """The caller, if that takes no waiting. This is all that an ordinary request pays."""
+        """The caller, if its token has passed lately or auth is off. This is all that an ordinary request pays."""
         if self.is_required is False:
             return self.anonymous
         passed = self._passed.get((headers.get(b"authorization", b""), headers.get(b"x-api-key", b"")))
@@ -171,15 +171,15 @@ class Gate:
         """The headers to give to `identify`, and then to the transport."""
         if self._settings.auth is None:
             return headers
-        vouched = Vouched(headers)
-        vouched.scope = headers.scope
-        return vouched
+        copy = FunctionHeaders(headers)
+        copy.scope = headers.scope
+        return copy
 
     async def identify(self, headers: Headers) -> Caller:
         if self.is_required is None:
             raise StateUnavailable("The state database is unavailable, and it says whether auth is on.")
         sent = (headers.get(b"authorization", b""), headers.get(b"x-api-key", b""))
-        if isinstance(headers, Vouched) and not self._is_own(_token_in(sent)):
+        if isinstance(headers, FunctionHeaders) and not self._is_own(_token_in(sent)):
             if caller := await self._ask_function(headers):
                 return caller
             if not self.provider:
@@ -192,7 +192,7 @@ class Gate:
     def _is_shared(self, token: bytes) -> bool:
         return bool(self._settings.token) and hmac.compare_digest(token, str(self._settings.token).encode())
 
-    async def _ask_function(self, headers: Vouched) -> Caller | None:
+    async def _ask_function(self, headers: FunctionHeaders) -> Caller | None:
         if not self._function or self._function.function is not self._settings.auth:  # A reload changes it.
             from tiebeam.auth.function import AuthFunction
 
@@ -243,7 +243,7 @@ class Gate:
         raise invalid_token("The token is not one of this server's.")
 
     async def _admit(self, caller: Caller) -> None:
-        """What holds for callers of every kind."""
+        """The checks for callers of every source: revocation and `required_scopes`."""
         if caller.id in (await self._read_revoked() if self._revoked is None else self._revoked):
             raise forbidden("This caller has been revoked.")
         if not caller.may(self._needed):

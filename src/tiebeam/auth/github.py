@@ -85,14 +85,17 @@ class GitHubApi:
                 team: f"/orgs/{team.replace('/', '/teams/')}/memberships/{user.login}" for team in self._teams
             }
             claims["groups"] = [team for team, path in paths.items() if await self._is_active(path, token)]
-        if self._wants_emails and (response := await self._get("/user/emails", token)).status_code not in (
-            403,
-            404,
-        ):
-            emails = [each for each in self._remote.read(response, list[_Email]) if each.verified]
-            claims["verified_emails"] = [each.email for each in emails]
-            claims |= next(({"email": e.email, "email_verified": True} for e in emails if e.primary), {})
+        if self._wants_emails:
+            claims |= await self._email_claims(token)
         return claims
+
+    async def _email_claims(self, token: str) -> Json:
+        response = await self._get("/user/emails", token)
+        if response.status_code in (403, 404):
+            return {}
+        emails = [each for each in self._remote.read(response, list[_Email]) if each.verified]
+        primary = next(({"email": each.email, "email_verified": True} for each in emails if each.primary), {})
+        return {"verified_emails": [each.email for each in emails], **primary}
 
     async def is_member(self, org: str, token: str) -> bool:
         return await self._is_active(f"/user/memberships/orgs/{org}", token)
@@ -167,8 +170,10 @@ class GitHub(Provider):
 
     async def _is_listed(self, login: str, number: str) -> bool:
         """A login can be given up and taken by someone else, so it stays with the account that first used it."""
-        if f"id:{number}" in self._users or login not in self._users:
-            return f"id:{number}" in self._users
+        if f"id:{number}" in self._users:
+            return True
+        if login not in self._users:
+            return False
         if login not in self._numbers:
             earlier = await self._store.claim(f"github-login:{self._api.kind}:{login}", number.encode(), None)
             self._numbers[login] = earlier or number.encode()

@@ -51,7 +51,7 @@ class KeySet:
         self._keys = [(described, key) for described in keys if (key := _public_key(described))]
 
     def named(self, header: Json) -> list[tuple[Json, Any]]:
-        """Those that a JWT with this header may have been signed with."""
+        """The keys that a JWT with this header may have been signed with."""
         return [each for each in self._keys if header.get("kid") in (None, each[0].get("kid"))]
 
     def claims_of(self, token: str) -> Json | None:
@@ -82,7 +82,7 @@ def header_of(token: str) -> Json | None:
 
 
 def unchecked_claims(token: str) -> Json:
-    """Believe them only if the token came straight from the provider."""
+    """A JWT's claims, without checking its signature. Trust them only if it came straight from the provider."""
     with contextlib.suppress(jwt.InvalidTokenError, RecursionError):
         return jwt.decode(token, options={"verify_signature": False})
     return {}
@@ -133,7 +133,7 @@ class Issuer(Remote):
             self._refreshing = asyncio.create_task(self._load())
 
     async def _refresh(self) -> None:
-        """Within the interval it waits its turn: refusing would turn away a key that was only just added."""
+        """Fetch the keys again, once FETCH_INTERVAL has passed. Not waiting would refuse a key that is new."""
         if not self._failure or time.monotonic() > self._tried + FETCH_INTERVAL:
             self.refresh_soon()
             if self._refreshing:
@@ -179,7 +179,7 @@ class Issuer(Remote):
 
 
 def _public_key(described: Json) -> Any:
-    """A set may hold keys for other uses, or of kinds unknown here. A published private key proves nothing."""
+    """None for a key of another use or an unknown kind, and for a private one, with which anyone could sign."""
     with contextlib.suppress(jwt.PyJWTError, TypeError, ValueError, LookupError):
         if described.get("use", "sig") == "sig" and described.get("kty") != "oct" and "d" not in described:
             return jwt.PyJWK(described).key

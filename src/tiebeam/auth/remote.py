@@ -53,7 +53,7 @@ class Remote:
 
         return httpx2.AsyncClient(
             headers=HEADERS,
-            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # One user's must not reach the next.
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # Users must not share cookies.
             limits=httpx2.Limits(max_connections=MAX_CONNECTIONS),
             timeout=None,
             trust_env=not is_loopback(urlsplit(self.url).hostname or ""),
@@ -86,7 +86,7 @@ class Remote:
                         raise self.unavailable(f"{url} sent over {MAX_ANSWER_SIZE} bytes.")
         except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError) as error:
             raise self.unavailable(f"{url}: {type(error).__name__} {error}") from None
-        # The body is no longer encoded as those headers say.
+        # The body has been decompressed, so the Content-* headers no longer describe it.
         kept = [pair for pair in response.headers.raw if not pair[0].lower().startswith(b"content-")]
         return httpx2.Response(
             response.status_code, headers=kept, content=bytes(body), request=response.request

@@ -31,12 +31,12 @@ class Roles:
         return bool(self._roles)
 
     def named(self, kind: str) -> list[str]:
-        """The groups, say, that any role names."""
+        """The names that roles give for one kind of member, such as "group"."""
         everyone = {member for members, _ in self._roles.values() for member in members}
         return sorted(member.partition(":")[2] for member in everyone if member.startswith(f"{kind}:"))
 
     def caller(self, id: str, claims: Json, belongs: set[str]) -> Caller:
-        """With the scopes of each role that names one of its memberships."""
+        """A caller with the scopes of each role that names one of its memberships."""
         held = {name: scopes for name, (members, scopes) in self._roles.items() if members & belongs}
         return Caller(id, frozenset().union(*held.values()), {**claims, ROLES_CLAIM: sorted(held)})
 
@@ -65,7 +65,7 @@ def _checked_member(role: str, member: str) -> str:
 
 
 def memberships(id: str, subject: str, claims: Json, own_clients: Collection[str] = ()) -> set[str]:
-    """Each member of a role that would name this person."""
+    """Every entry of a role's `members` that would match this person, such as `group:finance`."""
     groups = {name for claim in ("groups", "cognito:groups", "roles") for name in strings(claims.get(claim))}
     groups |= _names(claims.get(_ZITADEL_ROLES)) | _keycloak_roles(claims.get("realm_access"))
     for client, access in _table(claims.get("resource_access")).items():
@@ -91,7 +91,7 @@ def _table(claim: object) -> Json:
 
 
 def _names(claim: object) -> set[str]:
-    """Those in a list or a table. A lone text is left out: it may be a field that users fill in themselves."""
+    """The names in a list or a table. A lone text is left out: it may be a field that users fill in themselves."""
     return strings(list(claim)) if isinstance(claim, list | dict) else set()
 
 

@@ -42,7 +42,8 @@ class Account(Struct, forbid_unknown_fields=True):
 def checked_table(place: str, table: Any, shape: type[S]) -> S:
     """One entry of `roles` or `accounts`."""
     known = shape.__struct_fields__
-    for key in table.keys() - known if isinstance(table, Mapping) else ():
+    if isinstance(table, Mapping) and (unknown := [key for key in table if key not in known]):
+        key = unknown[0]
         advice = did_you_mean(str(key), known) or f" It takes {', '.join(known)}."
         raise DefinitionError(f"{place} has the unknown key {quoted(key)}.{advice}")
     try:

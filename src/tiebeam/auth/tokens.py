@@ -24,13 +24,13 @@ from tiebeam.state import StateUnavailable, Store, digest, opened
 
 PREFIX = "tiebeam_"
 SIGN_IN_PREFIX = "tiebeam_at_"
-"""The access tokens of sign-in. A stored token has hex digits there."""
+"""Marks sign-in's access tokens. No stored token matches, since hex digits follow its prefix."""
 RECHECK_AFTER = 2.0
 _IN_USE = "tokens-in-use"
-"""Written with the first token and never removed, so that revoking the last one opens nothing."""
+"""Written with the first token and never removed, so that revoking the last one does not turn auth off."""
 
 
-class Stored(Struct):
+class StoredToken(Struct):
     name: str
     hash: str
     scopes: list[str] | None
@@ -53,15 +53,17 @@ class Tokens:
             )
         granted = None if scopes is None else sorted(checked_scopes(scopes))
         token = f"{PREFIX}{digest(name)[:16]}_{secrets.token_hex(32)}"
-        record = wire.encode(Stored(name, hash_of(token), granted, time.time(), expires))
+        record = wire.encode(StoredToken(name, hash_of(token), granted, time.time(), expires))
         await self.store.claim(_IN_USE, b"yes", None)
         if await self.store.claim(_address(token), record, None) is not None:
             raise DefinitionError(f"There is already a token named {name!r}. Revoke it, or use another name.")
         return token
 
-    async def all(self) -> list[Stored]:
+    async def all(self) -> list[StoredToken]:
         records = (await self.store.scan("token:")).values()
-        return sorted((wire.decode(record, type=Stored) for record in records), key=lambda each: each.name)
+        return sorted(
+            (wire.decode(record, type=StoredToken) for record in records), key=lambda each: each.name
+        )
 
     async def revoke(self, name_or_token: str) -> str:
         known = await self.all()
@@ -75,7 +77,7 @@ class Tokens:
 
     async def verify(self, token: str) -> Verdict:
         record = await self.store.get(_address(token))
-        stored = wire.decode(record, type=Stored) if record else None
+        stored = wire.decode(record, type=StoredToken) if record else None
         if stored is None or not hmac.compare_digest(stored.hash, hash_of(token)):
             raise invalid_token("The token is unknown, or has been revoked.")
         scopes = None if stored.scopes is None else frozenset(stored.scopes)
@@ -92,7 +94,7 @@ def hash_of(token: str) -> str:
 
 
 def may_be_in_use(name: str, origin: str, settings: Settings) -> bool:
-    """For the check before start-up. Unreadable state counts as yes, which closes the server and opens nothing."""
+    """Whether the state has tokens, asked before start-up. An unreadable state counts as yes, so auth stays on."""
 
     async def look() -> bool:
         with contextlib.suppress(StateUnavailable):
@@ -100,5 +102,5 @@ def may_be_in_use(name: str, origin: str, settings: Settings) -> bool:
                 return await Tokens(store).are_in_use()
         return True
 
-    with ThreadPoolExecutor(1) as thread:  # The host's loop may already be running in this one.
+    with ThreadPoolExecutor(1) as thread:  # This thread may already run the host app's loop.
         return thread.submit(asyncio.run, look()).result()

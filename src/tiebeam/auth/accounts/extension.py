@@ -37,7 +37,7 @@ class _WithoutHttp(Credentials):
         raise _needs_a_person(account)
 
 
-class Wallet(Credentials, Exchanger):
+class AccountTokens(Credentials, Exchanger):
     def __init__(self, settings: Settings, login: Login) -> None:
         self._login = login
         self._recent: FIFOCache[tuple[str, str], tuple[str, float]] = FIFOCache(_MAX_RECENT)
@@ -105,7 +105,7 @@ class Wallet(Credentials, Exchanger):
         except ToolError as error:
             if account not in self.linked or isinstance(error, StateUnavailable):
                 raise
-            # Some services refuse a refresh in words of their own, which pass for an outage without end.
+            # A non-standard refusal of a refresh looks like an endless outage, so offer a new link too.
             link = await self._linking.link_for(account, caller)
             raise ToolError(
                 error.message,
@@ -122,13 +122,15 @@ class Wallet(Credentials, Exchanger):
         if invocation.worker.asking.of(call).can_ask("elicitation/create", "url"):
             question = f"Link your {account} account, so that {self._login.browser.name} can use it for you."
             answer = await Context(invocation).elicit(question, url=link, key=f"link-{account}")
-            # It stops short of the deadline, past which a write's outcome would count as unknown.
+            # Stop waiting before the deadline, past which a write's outcome would count as unknown.
             give_up = min(monotonic() + WAIT_FOR_LINK, call.deadline - 2) if answer.action == "accept" else 0
             while not (token := await self._sources[account].token(caller, None)) and monotonic() < give_up:
                 await asyncio.sleep(_POLL)
             if token:
                 return token
-        how = " with a new idempotencyKey" if call.protected else ""  # The key keeps this failure.
+        how = (
+            " with a new idempotencyKey" if call.protected else ""
+        )  # The same key would replay this failure.
         raise ToolError(
             f"The user has not linked their {account} account.",
             code="ACCOUNT_NOT_LINKED",
@@ -148,17 +150,17 @@ class Accounts(Extension):
             yield _WithoutHttp()
             return
         async with Login.of(worker) as login:
-            wallet = Wallet(worker.settings, login)
+            tokens = AccountTokens(worker.settings, login)
             try:
-                yield wallet
+                yield tokens
             finally:
                 await login.vault.stop()
-                for source in wallet.linked.values():
+                for source in tokens.linked.values():
                     await source.client.issuer.close()
 
     def routes(self, worker: Worker) -> Iterable[Route]:
-        wallet = worker.lifespans[self]
-        return wallet.routes() if isinstance(wallet, Wallet) else ()
+        tokens = worker.lifespans[self]
+        return tokens.routes() if isinstance(tokens, AccountTokens) else ()
 
 
 EXTENSION = Accounts()

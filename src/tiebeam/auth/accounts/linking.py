@@ -18,7 +18,7 @@ from tiebeam.auth.accounts.sources import Linked
 from tiebeam.auth.callers import Callers, label_of
 from tiebeam.auth.function import AuthFunction
 from tiebeam.auth.login import pages
-from tiebeam.auth.login.browser import Arrival, errand_of
+from tiebeam.auth.login.browser import Arrival, payload_of
 from tiebeam.auth.login.pages import Problem, codes, markup
 from tiebeam.auth.login.providers import OpenId
 from tiebeam.auth.login.service import Login
@@ -101,7 +101,7 @@ class Linking:
 
     async def identified(self, request: Request, arrival: Arrival) -> Response:
         """Back from the identity provider."""
-        ticket, provider = errand_of(arrival, Ticket), self._login.provider
+        ticket, provider = payload_of(arrival, Ticket), self._login.provider
         if not arrival.tokens or not provider:
             return self._not_linked(ticket)
         identity = await provider.identify(arrival.tokens, arrival.id_token, arrival.trip.nonce)
@@ -124,7 +124,7 @@ class Linking:
 
     async def authorized(self, request: Request, arrival: Arrival) -> Response:
         """Back from the service."""
-        ticket = errand_of(arrival, Ticket)
+        ticket = payload_of(arrival, Ticket)
         if not arrival.tokens or ticket.caller in await self._callers.revoked():
             return self._not_linked(ticket)
         await self._accounts[ticket.account].keep(ticket.caller, arrival.tokens)

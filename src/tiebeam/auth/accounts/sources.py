@@ -32,7 +32,7 @@ class Source(Protocol):
 class Credential(Struct):
     tokens: Tokens
     account: str
-    """A digest of the account's settings. After a change of them, the token is sent nowhere."""
+    """A digest of the account's settings. Once they change, the token is no longer used."""
 
 
 def _sign_in_again(name: str, cause: str) -> ToolError:
@@ -163,7 +163,7 @@ class Exchanged(_Stored):
             )
         if isinstance(self._subject, FromSignIn):
             own = (await self._subject.person(caller)).tokens
-            if self._is_entra:  # Its refresh tokens serve for every API, and are not spent by use.
+            if self._is_entra:  # Entra's refresh token works for any API, and again and again.
                 return (await request("refresh_token", refresh_token=own.refresh, scope=scope))[0]
             subject: str | None = own.access
         elif not (subject := self._subject(caller)):

@@ -1,8 +1,9 @@
-"""The `accounts` tables: each names a service, and where a caller's token for it comes from."""
+"""Checking the `accounts` tables: each names a service, and where a caller's token for it comes from."""
 
 from __future__ import annotations
 
 import re
+from typing import Literal
 
 from tiebeam.auth.oauth import checked_issuer
 from tiebeam.auth.remote import is_safe_url
@@ -33,15 +34,18 @@ def read(settings: Settings) -> dict[str, Account]:
         account = accounts[name] = checked_table(place := f"accounts.{name}", table, Account)
         checked_scopes(account.scopes)
         if account.source is None:
-            has_server = account.issuer or account.authorize_url or account.token_url
-            account.source = (
-                "link" if has_server else "exchange" if account.audience or account.resource else "sign_in"
-            )
-        for key in sorted(table.keys() - _KEYS[account.source] - {"source", "scopes"}):
-            raise DefinitionError(f"{place}.{key} does nothing where the source is {account.source}.")
+            account.source = _implied_source(account)
+        if unused := sorted(table.keys() - _KEYS[account.source] - {"source", "scopes"}):
+            raise DefinitionError(f"{place}.{unused[0]} does nothing where the source is {account.source}.")
         if problem := _CHECKS[account.source](account, settings, place):
             raise DefinitionError(f"{place} {problem}")
     return accounts
+
+
+def _implied_source(account: Account) -> Literal["link", "exchange", "sign_in"]:
+    if account.issuer or account.authorize_url or account.token_url:
+        return "link"
+    return "exchange" if account.audience or account.resource else "sign_in"
 
 
 def _link_problem(account: Account, settings: Settings, place: str) -> str | None:
@@ -56,9 +60,9 @@ def _link_problem(account: Account, settings: Settings, place: str) -> str | Non
         return "needs client_id, the id of the app that you registered with that service."
     if taken := sorted(account.parameters.keys() & _OWN_PARAMETERS):
         return f"has {taken[0]} in its parameters, which Tiebeam sets itself."
-    return (
-        None if settings.public_url else "needs the setting public_url, to which the user's browser returns."
-    )
+    if not settings.public_url:
+        return "needs the setting public_url, to which the user's browser returns."
+    return None
 
 
 def _exchange_problem(account: Account, settings: Settings, place: str) -> str | None:
@@ -66,17 +70,15 @@ def _exchange_problem(account: Account, settings: Settings, place: str) -> str |
         return "exchanges the caller's token at its issuer, so the server needs sign_in, oauth_issuer or entra_tenant."
     if not (settings.sign_in or settings.oauth_client_id):
         return "needs the settings oauth_client_id and oauth_client_secret, the server's own client at that issuer."
-    return (
-        None
-        if account.audience or account.resource or account.scopes
-        else "needs audience, resource or scopes."
-    )
+    if not (account.audience or account.resource or account.scopes):
+        return "needs audience, resource or scopes."
+    return None
 
 
 def _sign_in_problem(account: Account, settings: Settings, place: str) -> str | None:
-    return (
-        None if settings.sign_in else "needs the setting sign_in, or else an issuer at which users link it."
-    )
+    if not settings.sign_in:
+        return "needs the setting sign_in, or else an issuer at which users link it."
+    return None
 
 
 _CHECKS = {"link": _link_problem, "exchange": _exchange_problem, "sign_in": _sign_in_problem}

@@ -33,15 +33,18 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 PENDING_LIFETIME = 600
 MAX_BODY = 32 * 1024
 MAX_REDEEMING = 24
-"""Anyone can bring a made-up code. Of the connections to a provider, this leaves some for refreshes."""
+"""Codes redeemed at once. Anyone can send made-up ones, so some connections stay free for refreshes."""
 MAX_COOKIE = 3900
 """Browsers drop a cookie of over 4,096 bytes, name included."""
 _START_AGAIN = "Go back to your app and start again."
 
 
 class Trip(Struct, array_like=True):
+    """A browser's visit to another OAuth server, as its cookie holds it."""
+
     purpose: str
-    errand: Any
+    payload: Any
+    """What the sender needs back when the browser returns."""
     state: str
     verifier: str
     nonce: str
@@ -68,7 +71,7 @@ async def read_body(request: Request) -> bytes:
 
 
 def parameters(encoded: bytes) -> dict[str, str]:
-    """Those of a query or a form. Raises ValueError for one that comes twice, as OAuth demands."""
+    """The parameters of a query or a form. Raises ValueError for one that comes twice, as OAuth demands."""
     found: dict[str, str] = {}
     for name, value in parse_qsl(encoded.decode("latin-1"), max_num_fields=100):
         if found.setdefault(name, value) != value:
@@ -120,7 +123,7 @@ class Browser:
 
     # Forms
 
-    async def ask(self, request: Request, path: str, title: str, body: Html, errand: Any) -> Response:
+    async def ask(self, request: Request, path: str, title: str, body: Html, payload: Any) -> Response:
         """A page with Cancel and Allow, which posts to `path`."""
         mark = request.cookies.get(f"{self._prefix}form", "")
         mark = mark if re.fullmatch(r"[\w-]{43}", mark) else secrets.token_urlsafe(32)
@@ -130,33 +133,33 @@ class Browser:
             '<button name="decision" value="allow">Allow</button></form>',
             body,
             self.base + path,
-            await self._vault.pack(f"form {self.base}{path} {mark}", errand, PENDING_LIFETIME),
+            await self._vault.pack(f"form {self.base}{path} {mark}", payload, PENDING_LIFETIME),
         )
         response = self.page(title, form)
         self._set_cookie(response, "form", mark, PENDING_LIFETIME)
         return response
 
     async def answer(self, request: Request, path: str, shape: type[T]) -> tuple[T, bool]:
-        """The errand of a form that this same browser was shown, and whether the person allowed it."""
+        """The payload of a form that this same browser was shown, and whether the person allowed it."""
         try:
             form = parameters(await read_body(request))
         except ValueError as error:
             raise Problem("This form is not valid", str(error)) from None
         mark = request.cookies.get(f"{self._prefix}form")
         is_own_page = request.headers.get("origin", self._origin) == self._origin
-        errand = await self._vault.unpack(f"form {self.base}{path} {mark}", form.get("request", ""), shape)
-        if errand is None or not is_own_page:
+        payload = await self._vault.unpack(f"form {self.base}{path} {mark}", form.get("request", ""), shape)
+        if payload is None or not is_own_page:
             cause = "It is too old, or was opened in another browser, or this browser refuses cookies."
             raise Problem("This page has expired", f"{cause} {_START_AGAIN}", 403)
-        return errand, form.get("decision") == "allow"
+        return payload, form.get("decision") == "allow"
 
     # Trips
 
     async def send(
-        self, client: Client, scopes: Collection[str], purpose: str, errand: Any, **more: str
+        self, client: Client, scopes: Collection[str], purpose: str, payload: Any, **more: str
     ) -> Response:
         """Send the person to the other server. Call it only once they have agreed."""
-        trip = Trip(purpose, errand, *(secrets.token_urlsafe(32) for _ in range(3)))
+        trip = Trip(purpose, payload, *(secrets.token_urlsafe(32) for _ in range(3)))
         more |= {"nonce": trip.nonce} if "openid" in scopes else {}
         response = pages.redirect(
             await client.authorization_url(scopes, trip.verifier, state=trip.state, **more)
@@ -164,7 +167,7 @@ class Browser:
         packed = await self._vault.pack(f"trip {client.redirect_uri}", trip, PENDING_LIFETIME)
         if len(packed) > MAX_COOKIE:
             raise Problem("This request is too large", "The app sent a longer state than a cookie can hold.")
-        self._set_cookie(response, trip.state[:12], packed, PENDING_LIFETIME)  # Several may be under way.
+        self._set_cookie(response, trip.state[:12], packed, PENDING_LIFETIME)  # One cookie for each trip.
         return response
 
     def callback(self, client: Client, arrive: Callable[[Request, Arrival], Awaitable[Response]]) -> Endpoint:
@@ -210,5 +213,5 @@ class Browser:
             return Arrival(trip, *await client.redeem(query["code"], trip.verifier))
 
 
-def errand_of(arrival: Arrival, shape: type[T]) -> T:
-    return msgspec.convert(arrival.trip.errand, shape)
+def payload_of(arrival: Arrival, shape: type[T]) -> T:
+    return msgspec.convert(arrival.trip.payload, shape)

@@ -19,7 +19,7 @@ from tiebeam.fields import present
 from tiebeam.secrets import Secrets
 
 TOKEN_TIMEOUT = 20
-"""Generous, since giving up on a refresh that then succeeds loses the new refresh token."""
+"""Seconds. It is long, since giving up on a refresh that then succeeds loses the new refresh token."""
 RENEW_EARLY = 60
 _NOT_THE_USERS_FAULT = {
     "invalid_client", "unauthorized_client", "incorrect_client_credentials", "redirect_uri_mismatch",
@@ -60,11 +60,11 @@ class _Answer(Struct):
     error_description: str | None = None
 
     def is_refusal(self, status: int) -> bool:
-        """A refusal signs someone out. GitHub sends one with a 200, and some servers with a 401 or 403."""
+        """A refusal signs someone out, so an outage must not count as one. GitHub refuses with a 200."""
         error = self.error or ""
         if status == 401:
             return error == "invalid_grant"
-        # A firewall or a web framework has an "error" too, such as "Bad Request".
+        # The reply of a firewall or a web framework may have an "error" too, such as "Bad Request".
         is_oauth = status in (200, 400, 403) and bool(re.fullmatch("[a-z0-9_]+", error))
         return is_oauth and error not in _NOT_THE_USERS_FAULT and not re.search(_PASSING_TROUBLE, error)
 
@@ -89,7 +89,7 @@ class Client:
         self.issuer = issuer
         self.id = id.strip()
         self.redirect_uri = redirect_uri
-        self._secret = secret and secret.strip()  # One that was read from a file often ends in a line break.
+        self._secret = secret and secret.strip()  # One from a file often ends in a line break.
         self._parameters = dict(parameters or {})
         self._uses_basic: bool | None = None
 

@@ -38,7 +38,7 @@ Keys = dict[bytes, bytes]
 
 class _Stored(Struct):
     fingerprint: str
-    """Of the secret that opens it."""
+    """Identifies the `secret_key` that decrypts `keys`."""
     keys: bytes
 
 
@@ -70,7 +70,7 @@ class KeyRing:
         self._current = self._given[0] if self._given else None
 
     async def load(self, *, may_rotate: bool) -> Keys:
-        """Only a worker that is starting rotates, or replicas with different settings would take turns."""
+        """Only a starting worker may rotate. Otherwise replicas with different settings would undo each other."""
         while True:
             record = await self._store.get(RECORD)
             if record is None:

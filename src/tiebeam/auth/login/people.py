@@ -1,7 +1,7 @@
-"""Those who have signed in: who the provider says they are, and its tokens for asking again.
+"""The people who have signed in: who the provider says they are, and its tokens for asking again.
 
 A person has one record, however many clients they use. Providers limit the tokens that one person may hold for
-one app, and drop the oldest without a word.
+one app, and silently drop the oldest.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ class Person(Struct):
     client: str
     """A digest of the provider and our client there, so that no token is ever sent to another."""
     epoch: str
-    """Grants carry it. Once the record has been deleted, a new sign-in revives none of them."""
+    """A random id that each grant repeats. After a sign-out it changes, so the old grants stay invalid."""
     checked: float
     can_check: bool = True
     failing_since: float | None = None
@@ -77,7 +77,7 @@ class People:
         return await self._vault.update(person_key(identity.id), Person, merge, LIFETIME)
 
     async def current(self, id: str) -> Person | None:
-        """None once the provider has disowned them."""
+        """The person, checked with the provider if that is due. None once their sign-in has ended."""
         held = await self._vault.get(person_key(id), Person)
         if not held or (person := held.value).client != self._client:
             return None

@@ -39,7 +39,7 @@ class OpenId:
         self.issuer = client.issuer
         self.title = self.title or urlsplit(self.issuer.url).netloc
         self.extra_scopes = sorted(scopes)
-        """Those beyond knowing who the person is."""
+        """Scopes beyond those that only identify the person."""
         self._roles = roles
 
     async def request(self) -> tuple[list[str], dict[str, str]]:
@@ -70,9 +70,9 @@ class OpenId:
         if id_token:
             try:
                 claims = await self._checked(id_token)
-            except Refused as problem:  # It has just honoured the refresh token, so the fault is its own.
+            except Refused as problem:  # The refresh worked, so the fault is the provider's.
                 raise self.issuer.unavailable(str(problem)) from None
-        elif profile is not None:  # A person's last group leaves without a trace.
+        elif profile is not None:  # Forget the old userinfo: it omits `groups` once there are none.
             claims = {name: value for name, value in claims.items() if name not in before.from_userinfo}
         identity = self._identity({"sub": before.claims["sub"], **claims}, profile or {}, tokens)
         if identity.id != before.id:
@@ -91,7 +91,7 @@ class OpenId:
         return claims
 
     async def _userinfo(self, tokens: Tokens, has_answered: bool = False) -> Json | None:
-        """Once it has answered for a person, going on without it would drop their groups."""
+        """None if it cannot be used. With `has_answered` a refusal raises, or the person would lose groups."""
         if not (endpoint := (await self.issuer.metadata()).userinfo_endpoint) or tokens.has_expired:
             return None
         response = await self.issuer.fetch(endpoint, headers={"authorization": f"Bearer {tokens.access}"})
@@ -108,7 +108,7 @@ class OpenId:
         if profile and profile.get("sub") != claims["sub"]:
             raise Refused("The provider's userinfo is another person's.")
         if "email" in profile and profile["email"] != claims.get("email"):
-            claims = {**claims, "email_verified": False}  # That was said of the other address.
+            claims = {**claims, "email_verified": False}  # The ID token verified another address.
         # Keycloak puts roles only in the access token, unless it is told otherwise.
         access = unchecked_claims(tokens.access)
         profile = {
@@ -152,7 +152,7 @@ class Entra(OpenId):
         return list(dict.fromkeys(["openid", "email", "profile", "offline_access", *self.extra_scopes])), {}
 
     async def _userinfo(self, tokens: Tokens, has_answered: bool = False) -> Json | None:
-        return None  # It says nothing that the ID token does not.
+        return None  # Entra's userinfo adds nothing to the ID token.
 
     @property
     def id_prefix(self) -> str:
@@ -166,7 +166,7 @@ class Entra(OpenId):
 
 
 class GitHub(OpenId):
-    """It is no OpenID Connect provider, so its API is asked."""
+    """GitHub has no OpenID Connect for users, so its API says who they are."""
 
     title = "GitHub"
 
@@ -216,28 +216,9 @@ def provider_for(settings: Settings, redirect_uri: str, scopes: Collection[str])
 
 def _chosen(settings: Settings) -> tuple[type[OpenId], str, str]:
     """The kind of provider, its issuer, and the setting that gave that."""
-    preset = (
-        "entra"
-        if settings.entra_tenant
-        else "github"
-        if settings.github_users or settings.github_orgs
-        else ""
-    )
-    name = settings.sign_in or preset or settings.oauth_issuer or ""
+    name = settings.sign_in or _outside_provider_name(settings)
     if kind := _PRESETS.get(name.lower()):
-        usual = (
-            entra_issuer(settings.entra_tenant)
-            if kind is Entra
-            else GOOGLE
-            if kind is Google
-            else github.ISSUER
-        )
-        if (
-            kind is Entra
-            and str(settings.entra_tenant).lower() not in (settings.oauth_issuer or usual).lower()
-        ):
-            raise DefinitionError("oauth_issuer must be the issuer of the tenant in entra_tenant.")
-        return kind, settings.oauth_issuer or usual, "oauth_issuer"
+        return kind, _preset_issuer(kind, settings), "oauth_issuer"
     if "://" not in name:
         raise DefinitionError(
             f"sign_in must be an issuer's URL, or one of {', '.join(_PRESETS)}.{did_you_mean(name, _PRESETS)}"
@@ -250,3 +231,19 @@ def _chosen(settings: Settings) -> tuple[type[OpenId], str, str]:
         Google if url == GOOGLE else GitHub if url.endswith("/login/oauth") else Entra if is_entra else OpenId
     )
     return kind, name, "sign_in" if settings.sign_in else "oauth_issuer"
+
+
+def _outside_provider_name(settings: Settings) -> str:
+    """A preset's name or an issuer's URL, for a server that takes the provider's own tokens."""
+    if settings.entra_tenant:
+        return "entra"
+    return "github" if settings.github_users or settings.github_orgs else settings.oauth_issuer or ""
+
+
+def _preset_issuer(kind: type[OpenId], settings: Settings) -> str:
+    if kind is not Entra:
+        return settings.oauth_issuer or (GOOGLE if kind is Google else github.ISSUER)
+    usual = entra_issuer(settings.entra_tenant)
+    if str(settings.entra_tenant).lower() not in (settings.oauth_issuer or usual).lower():
+        raise DefinitionError("oauth_issuer must be the issuer of the tenant in entra_tenant.")
+    return settings.oauth_issuer or usual

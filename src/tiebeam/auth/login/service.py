@@ -27,7 +27,7 @@ class Login:
         self.browser = Browser(self.vault, self.log, site.base, worker.catalog.registry.info["name"])
         self.people = People(self.vault, site.provider, self.log) if site.provider else None
         self.arrivals: dict[str, Callable[[Request, Arrival], Awaitable[Response]]] = {}
-        """What goes on when a browser is back from the identity provider, by the purpose of its trip."""
+        """The handler for a browser that returns from the identity provider, by the purpose of its trip."""
         if self.provider:
             self.provider.issuer.open(self.log)
         self._starting = asyncio.create_task(self.vault.start())
@@ -36,7 +36,7 @@ class Login:
     @classmethod
     @contextlib.asynccontextmanager
     async def of(cls, worker: Worker) -> AsyncIterator[Login]:
-        """The two extensions start side by side, and share one."""
+        """The worker's one `Login`. The sign-in and accounts extensions share it, and the last to stop closes it."""
         login = _running[worker] = _running.get(worker) or cls(worker)
         login._users += 1
         try:

@@ -38,7 +38,7 @@ def to_text(data: bytes) -> str:
 
 
 class Vault:
-    """Each value is bound to its purpose, which for a record is its key, so none can stand in for another."""
+    """A value is encrypted for one purpose, or for one record's key, and decrypts for no other."""
 
     def __init__(self, cluster: Cluster, secret_key: str | None) -> None:
         self.store = cluster.store
@@ -53,14 +53,14 @@ class Vault:
             self._keys = await self._ring.load(may_rotate=True)
 
     async def stop(self) -> None:
-        """A provider may already have spent the refresh token of a renewal that is under way."""
+        """Wait for running renewals, since the provider may already have replaced their refresh tokens."""
         if self._renewals:
             await asyncio.wait(self._renewals.values(), timeout=WAIT_FOR_RENEWAL)
 
     async def _reload(self) -> None:
         try:
             self._keys = await self._ring.load(may_rotate=not self._keys)
-        except DefinitionError:  # Another replica has rotated it. Nobody is signed out for that.
+        except DefinitionError:  # Another replica has rotated the key. That must sign nobody out.
             raise StateUnavailable("This replica's secret_key is no longer the state's.") from None
 
     async def _seal(self, purpose: str, value: Any) -> bytes:
@@ -75,7 +75,7 @@ class Vault:
             await self._reload()
         return decrypt(self._keys[id], data[ID_SIZE:], purpose) if id in self._keys else None
 
-    # What others carry
+    # Texts that a browser or a client carries
 
     async def pack(self, purpose: str, value: Any, lifetime: float | None = None) -> str:
         expires = None if lifetime is None else int(time.time() + lifetime)
@@ -148,7 +148,7 @@ class Vault:
             await cluster.announce()
             lease = f"{cluster.id} {os.urandom(8).hex()}".encode()
             while (other := await self.store.claim(f"refreshing:{key}", lease, LEASE)) is not None:
-                # A worker renews a record in one task at a time, so a lease of its own is left from an outage.
+                # Only one task here renews a record, so a lease in this worker's name is left from an outage.
                 holder = other.decode().partition(" ")[0]
                 if holder == cluster.id or not await cluster.is_alive(holder):
                     await self.store.delete(f"refreshing:{key}", only_if=other)
@@ -164,7 +164,7 @@ class Vault:
         def forget(task: asyncio.Task[Any]) -> None:
             del self._renewals[key]
             if not task.cancelled():
-                task.exception()  # All who waited for it may have left.
+                task.exception()  # Or asyncio would log it, if every waiter has left.
 
         while (held := await self.get(key, shape)) and is_due(held.value):
             # Shielded, since a cancelled call must not lose a token that the provider has already replaced.
@@ -178,7 +178,7 @@ class Vault:
         return held.value if held else None
 
     async def _save(self, key: str, held: Held[T], value: T | None, lifetime: float | None) -> T | None:
-        """It insists, since the new value may hold the only refresh token that still works."""
+        """Retries through an outage, since the new value may hold the only refresh token that still works."""
         for attempts_left in reversed(range(_SAVE_ATTEMPTS)):
             try:
                 if value is None:

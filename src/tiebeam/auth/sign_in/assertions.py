@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable
 
 from tiebeam.auth import strings
 from tiebeam.auth.oauth import CLOCK_SKEW, FETCH_INTERVAL, KeySet
-from tiebeam.auth.sign_in.clients import App, Credentials, OAuthError
+from tiebeam.auth.sign_in.clients import App, ClientCredentials, OAuthError
 from tiebeam.auth.sign_in.documents import Documents, Unreachable
-from tiebeam.auth.sign_in.grants import Found
+from tiebeam.auth.sign_in.grants import FoundToken
 from tiebeam.auth.tokens import hash_of
 from tiebeam.protocol.wire import Json
 from tiebeam.state import Store, digest
@@ -34,8 +34,8 @@ class Assertions:
         self._find_app = find_app
         self._documents = documents
 
-    async def check(self, client: Credentials, found: Found) -> None:
-        """It comes after the code or token has proved genuine, so a stranger makes it fetch and store nothing."""
+    async def check(self, client: ClientCredentials, found: FoundToken) -> None:
+        """Call it only for a genuine code or token, so that a stranger cannot make it fetch or store anything."""
         if not client.assertion:
             raise _refusal("is missing, though this client's method is private_key_jwt")
         try:
@@ -46,7 +46,7 @@ class Assertions:
             raise _refusal("is not signed with one of the client's keys")
         if (claims.get("iss"), claims.get("sub")) != (client.id, client.id):
             raise _refusal("must have the client's id as iss and sub")
-        # With a second audience, that other server could use it here.
+        # If it named another server too, that server could replay it here.
         if not (audiences := strings(claims.get("aud"))) or not audiences <= self._audiences:
             raise _refusal("must have only this server as aud")
         now, starts, expires = time.time(), claims.get("nbf", 0), claims.get("exp")
@@ -59,7 +59,7 @@ class Assertions:
             raise _refusal("must be valid now, and expire within an hour")
         if not isinstance(id := claims.get("jti"), str):
             raise _refusal("has no jti")
-        # It serves for one token, so that the same request can still be sent twice.
+        # An assertion is tied to one token, not to one use, so that a client can retry the same request.
         key, use = f"assertion:{digest(client.id, id)}", hash_of(found.token).encode()
         lifetime = expires + CLOCK_SKEW - now
         if await self._store.claim(key, use, lifetime, owner=found.grant.caller) not in (None, use):

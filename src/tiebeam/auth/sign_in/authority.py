@@ -62,16 +62,16 @@ class Authority(Provider):
             raise OAuthError("invalid_target", f"Tokens from here are only for the resource {self.resource}.")
 
     def narrowed(self, offered: Collection[str], asked: str | None) -> list[str]:
-        """Those that a client asks for. One that asks for none of them, as with openid, leaves it to us."""
+        """The offered scopes that a client asks for. If it asks for none of them, such as only openid, all."""
         named = set((asked or "").split()).intersection(offered)
         return sorted(named | self._required.intersection(offered) if named else offered)
 
     def caller(self, identity: Identity) -> Caller:
-        """With every scope that the person's roles give."""
+        """The person as a caller, with every scope that their roles give."""
         return self.roles.caller(identity.id, identity.claims, self.provider.memberships(identity))
 
     async def refusal(self, caller: Caller) -> str | None:
-        """Why this person gets no token."""
+        """Why this person gets no token, or None if they may have one."""
         if not caller.roles:
             return NO_ROLE
         return "This account has been revoked." if caller.id in await self.callers.revoked() else None

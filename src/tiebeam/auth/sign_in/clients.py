@@ -1,4 +1,4 @@
-"""The apps that people sign in from. A registration is stored nowhere: the client's id is its own record."""
+"""The apps that people sign in from. No registration is stored: the client's id holds it, encrypted."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ import msgspec
 from msgspec import Struct
 
 from tiebeam.addresses import is_loopback
+from tiebeam.auth import header_text
 from tiebeam.auth.login.vault import Vault
 from tiebeam.auth.oauth import PublishedKeys, unchecked_claims
 from tiebeam.auth.remote import is_safe_url
@@ -28,7 +29,7 @@ MAX_NAME = 60
 MAX_REDIRECT_SIZE = 512
 MAX_REDIRECTS_SIZE = 2048
 MAX_REGISTERED_KEYS_SIZE = 2048
-"""They become part of the client's id, which must fit in a URL."""
+"""Bytes. Registered keys become part of the client's id, which must fit in a URL."""
 _JWT_BEARER = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
 _PLAIN_URL = r"https://([A-Za-z0-9.-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?/[!$-;=?-\[\]_a-z~]{1,400}"
 
@@ -39,7 +40,7 @@ class OAuthError(Exception):
     def __init__(self, code: str, description: str, status: int = 400) -> None:
         super().__init__(description)
         self.code, self.status = code, status
-        self.description = re.sub(r"[^ !#-\[\]-~]", "?", description)
+        self.description = header_text(description)
 
 
 class App(Struct, array_like=True):
@@ -50,15 +51,15 @@ class App(Struct, array_like=True):
     """Its public keys or their URL, if it must sign its requests."""
 
     def redirect_uri(self, asked: str | None) -> str | None:
-        """Where to send the person back to, if that is one of the app's own places."""
+        """Where to send the person back to, or None if the app has not registered that URI."""
         if asked is None:
             return self.redirect_uris[0] if len(self.redirect_uris) == 1 else None
         is_known = _is_redirect_uri(asked) and _any_port(asked) in map(_any_port, self.redirect_uris)
         return asked if is_known else None
 
 
-class Credentials(NamedTuple):
-    """Who sends a form. The secret has been checked, and the assertion has not."""
+class ClientCredentials(NamedTuple):
+    """The client that sent a form. Its secret has been checked, but its assertion has not."""
 
     id: str
     assertion: str | None
@@ -175,8 +176,8 @@ class Registrations:
             return app
         raise OAuthError("invalid_client", "The client is not registered here. Register it again.", 401)
 
-    async def authenticate(self, form: Mapping[str, str], authorization: str) -> Credentials:
-        """No document is fetched, so its host may be down."""
+    async def authenticate(self, form: Mapping[str, str], authorization: str) -> ClientCredentials:
+        """This fetches no metadata document, so a refresh works while the document's host is down."""
         id, secret = form.get("client_id", ""), form.get("client_secret", "")
         assertion = form.get("client_assertion") if form.get("client_assertion_type") == _JWT_BEARER else None
         if assertion and not id:  # RFC 7521 lets the assertion alone name the client.
@@ -187,4 +188,4 @@ class Registrations:
         expected = None if is_document(id) else (await self.find(id)).secret_hash
         if expected and not hmac.compare_digest(expected, hash_of(secret)):
             raise OAuthError("invalid_client", "The client's secret is missing or wrong.", 401)
-        return Credentials(id, assertion)
+        return ClientCredentials(id, assertion)

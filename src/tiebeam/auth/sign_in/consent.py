@@ -13,7 +13,7 @@ from starlette.responses import Response
 
 from tiebeam.auth.callers import label_of
 from tiebeam.auth.login import pages
-from tiebeam.auth.login.browser import Arrival, errand_of
+from tiebeam.auth.login.browser import Arrival, payload_of
 from tiebeam.auth.login.client import with_query
 from tiebeam.auth.login.pages import Html, Problem, codes, markup
 from tiebeam.auth.sign_in.authority import Authority
@@ -28,7 +28,7 @@ PURPOSE = "sign-in"
 MAX_STATE = 1500
 
 
-class Asked(Struct, array_like=True):
+class AuthorizationRequest(Struct, array_like=True):
     client: str
     client_name: str
     redirect_uri: str
@@ -40,7 +40,7 @@ class Asked(Struct, array_like=True):
 
 
 class Consent:
-    """It is asked for each time. The provider knows only our one client, and would wave any app through."""
+    """Consent is asked at every sign-in. The provider sees only our own client, so it cannot tell apps apart."""
 
     def __init__(self, authority: Authority) -> None:
         self._authority = authority
@@ -60,7 +60,7 @@ class Consent:
             raise Problem(
                 "This link is not valid", "Its redirect_uri is not one that the app has registered."
             )
-        asked = Asked(
+        asked = AuthorizationRequest(
             hash_of(client_id), app.name, redirect_uri, query.get("state"), must_sign=bool(app.keys)
         )
         try:
@@ -71,7 +71,7 @@ class Consent:
         title = f"Allow “{app.name}” to use {self._browser.name} as you?"
         return await self._browser.ask(request, PATH, title, body, asked)
 
-    def _complete(self, asked: Asked, query: dict[str, str]) -> None:
+    def _complete(self, asked: AuthorizationRequest, query: dict[str, str]) -> None:
         if len(asked.state or "") > MAX_STATE:
             raise Problem("This link is not valid", f"Its state is over {MAX_STATE} characters.")
         if query.get("response_type") != "code":
@@ -86,11 +86,13 @@ class Consent:
         scopes = self._authority.narrowed(offered, query.get("scope"))
         asked.scopes = None if len(scopes) == len(offered) else scopes
 
-    def _scopes(self, asked: Asked) -> list[str]:
+    def _scopes(self, asked: AuthorizationRequest) -> list[str]:
         return sorted(self._authority.roles.scopes) if asked.scopes is None else asked.scopes
 
-    def _turn_back(self, asked: Asked, error: OAuthError, title: str, status: int = 200) -> Response:
-        """Anyone can register any site, so whoever has not signed in goes there only by choice (RFC 9700, 4.11.2)."""
+    def _turn_back(
+        self, asked: AuthorizationRequest, error: OAuthError, title: str, status: int = 200
+    ) -> Response:
+        """Show a link, not a redirect: anyone can register any site as a redirect URI (RFC 9700, 4.11.2)."""
         url = self._answer(asked, error=error.code, error_description=error.description)
         if is_local(url):
             return pages.redirect(url)
@@ -99,7 +101,7 @@ class Consent:
         )
         return self._browser.page(title, body, status)
 
-    async def _describe(self, app: App, client_id: str, asked: Asked) -> Html:
+    async def _describe(self, app: App, client_id: str, asked: AuthorizationRequest) -> Html:
         if is_document(client_id):
             origin = f"Described by {urlsplit(client_id).hostname}"
         else:
@@ -128,14 +130,14 @@ class Consent:
         )
 
     async def _decide(self, request: Request) -> Response:
-        asked, is_allowed = await self._browser.answer(request, PATH, Asked)
+        asked, is_allowed = await self._browser.answer(request, PATH, AuthorizationRequest)
         if not is_allowed:
             return self._not_signed_in(asked, "The user did not allow it.")
         scopes, parameters = await self._provider.request()
         return await self._browser.send(self._provider.client, scopes, PURPOSE, asked, **parameters)
 
     async def arrive(self, request: Request, arrival: Arrival) -> Response:
-        asked, authority = errand_of(arrival, Asked), self._authority
+        asked, authority = payload_of(arrival, AuthorizationRequest), self._authority
         if not arrival.tokens:
             return self._not_signed_in(asked, "The identity provider did not sign the user in.")
         identity = await self._provider.identify(arrival.tokens, arrival.id_token, arrival.trip.nonce)
@@ -145,9 +147,15 @@ class Consent:
             authority.log.event("warning", "Refused a sign-in.", cause=refusal, **facts)
             return self._deny(asked, f"{refusal} The account is {label_of(caller) or identity.id}.")
         person = await authority.people.signed_in(identity, arrival.tokens, self._provider.extra_scopes)
-        leave = (asked.client, asked.client_name, authority.resource, self._scopes(asked))
         grant = Grant(
-            identity.id, person.epoch, *leave, Code(asked.challenge, asked.redirect_uri), asked.must_sign
+            caller=identity.id,
+            epoch=person.epoch,
+            client=asked.client,
+            client_name=asked.client_name,
+            resource=authority.resource,
+            scopes=self._scopes(asked),
+            code=Code(asked.challenge, asked.redirect_uri),
+            must_sign=asked.must_sign,
         )
         if not (code := await authority.grants.create(grant, arrival.trip.state)):
             raise Problem("This sign-in has been used", "Go back to your app.", 403)
@@ -156,15 +164,15 @@ class Consent:
         authority.log.event("info", "Signed in.", **facts)
         return pages.redirect(self._answer(asked, code=code))
 
-    def _not_signed_in(self, asked: Asked, description: str) -> Response:
+    def _not_signed_in(self, asked: AuthorizationRequest, description: str) -> Response:
         return self._turn_back(asked, OAuthError("access_denied", description), "The app was given no access")
 
-    def _deny(self, asked: Asked, description: str) -> Response:
+    def _deny(self, asked: AuthorizationRequest, description: str) -> Response:
         error = OAuthError("access_denied", description)
         return pages.redirect(self._answer(asked, error=error.code, error_description=error.description))
 
-    def _answer(self, asked: Asked, **fields: str) -> str:
-        # VS Code on the web overlooks a code that comes first.
+    def _answer(self, asked: AuthorizationRequest, **fields: str) -> str:
+        # VS Code on the web misses the code if it is the first parameter.
         return with_query(asked.redirect_uri, present(state=asked.state, iss=self._browser.base) | fields)
 
 

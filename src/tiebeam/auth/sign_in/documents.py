@@ -131,7 +131,7 @@ def _app(url: str, body: bytes) -> App:
             "invalid_client",
             "The metadata document must allow the token_endpoint_auth_method none or private_key_jwt.",
         )
-    # Where it allows both, as ChatGPT's does, a signature would prove nothing: a thief would leave it out.
+    # If it also allows none, as ChatGPT's does, checking a signature is useless: a thief would send none.
     return description.app(must_sign="none" not in methods)
 
 

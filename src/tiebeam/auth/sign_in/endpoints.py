@@ -13,14 +13,14 @@ from tiebeam.auth.login.browser import Endpoint, parameters, read_body
 from tiebeam.auth.oauth import ALGORITHMS
 from tiebeam.auth.sign_in import consent
 from tiebeam.auth.sign_in.authority import Authority
-from tiebeam.auth.sign_in.clients import AUTH_METHODS, Credentials, OAuthError, is_document
-from tiebeam.auth.sign_in.grants import ACCESS_LIFETIME, Found, invalid_grant
+from tiebeam.auth.sign_in.clients import AUTH_METHODS, ClientCredentials, OAuthError, is_document
+from tiebeam.auth.sign_in.grants import ACCESS_LIFETIME, FoundToken, invalid_grant
 from tiebeam.auth.tokens import hash_of
 from tiebeam.errors import ToolError
 from tiebeam.protocol.wire import Json
 
 _GRANT_TYPES = {"authorization_code": ("code", "code"), "refresh_token": ("refresh_token", "rt")}
-"""The parameter of each, and the kind of token that it holds."""
+"""For each grant type, the parameter that holds its token, and that token's kind."""
 _NO_STORE = {"cache-control": "no-store", "pragma": "no-cache"}
 _ADVICE = {401: {"www-authenticate": 'Basic realm="oauth"'}, 503: {"retry-after": "5"}}
 
@@ -66,8 +66,8 @@ class Endpoints:
         }
 
     async def openid_metadata(self, request: Request) -> Json:
-        """Under a prefix, this is the only place that clients try which needs no wiring at the root.
-        They refuse it without these three fields, though no ID token is ever issued."""
+        """Of the metadata URLs that clients try, only this one lies under the server's prefix.
+        Clients refuse it without these three fields, though no ID token is ever issued."""
         return await self.metadata(request) | {
             "jwks_uri": f"{self._base}/oauth/keys",
             "subject_types_supported": ["public"],
@@ -125,13 +125,10 @@ class Endpoints:
             await self._authority.grants.end(found)
         return {}
 
-    async def _form(self, request: Request) -> tuple[dict[str, str], Credentials]:
+    async def _form(self, request: Request) -> tuple[dict[str, str], ClientCredentials]:
         try:
-            if (
-                not request.headers.get("content-type", "")
-                .lower()
-                .startswith("application/x-www-form-urlencoded")
-            ):
+            content_type = request.headers.get("content-type", "").lower()
+            if not content_type.startswith("application/x-www-form-urlencoded"):
                 raise ValueError("Send a form, as application/x-www-form-urlencoded.")
             form = parameters(await read_body(request))
         except ValueError as error:
@@ -140,7 +137,7 @@ class Endpoints:
             form, request.headers.get("authorization", "")
         )
 
-    async def _own(self, token: str, client: Credentials) -> Found | None:
+    async def _own(self, token: str, client: ClientCredentials) -> FoundToken | None:
         found = await self._authority.grants.find(token)
         if not found or not hmac.compare_digest(found.grant.client, hash_of(client.id)):
             return None

@@ -17,7 +17,7 @@ from tiebeam.auth.remote import HEADERS
 MAX_SIZE = 16 * 1024
 TIMEOUT = 5
 KNOWN_HOSTS = {"claude.ai", "chatgpt.com", "vscode.dev", "insiders.vscode.dev"}
-"""No stranger decides where these lead, so a proxy may look them up. Behind one, often nothing else can."""
+"""No stranger controls these names, so a proxy may resolve them. Behind a proxy, often only it can."""
 _GLOBAL_IPV6, _NAT64 = ipaddress.ip_network("2000::/3"), ipaddress.ip_network("64:ff9b::/96")
 # Older Pythons call the first public. The second is where an Azure machine finds its host.
 _PRIVATE_TOO = (ipaddress.ip_network("192.0.0.0/24"), ipaddress.ip_network("168.63.129.16/32"))

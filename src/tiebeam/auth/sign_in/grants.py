@@ -1,4 +1,4 @@
-"""One client's leave to act for one person: its code, its access tokens and its chain of refresh tokens.
+"""One client's permission to act for one person: its code, its access tokens and its chain of refresh tokens.
 
 A grant is one record, changed only by compare-and-swap, and holds only hashes of tokens. Each refresh token's
 successor is derived from it with the grant's own key. So replicas that race over one refresh all arrive at the
@@ -29,7 +29,7 @@ IDLE_LIFETIME = 30 * 86400
 GRACE = 30
 """Seconds for which a spent refresh token still gets its successor."""
 MAX_GRANTS = 50
-"""For one person. One more ends their own longest unused."""
+"""For one person. A further sign-in ends the grant that they have not used for longest."""
 MAX_ACCESS_TOKENS = 32
 _SHAPE = re.compile(r"tiebeam_(at|rt|code)_([0-9a-f]{32})([0-9a-f]{16})_([\w-]{43})([\w-]{22})", re.ASCII)
 
@@ -49,7 +49,7 @@ class Grant(Struct):
     caller: str
     epoch: str
     client: str
-    """A hash of its id."""
+    """A hash of the client's id."""
     client_name: str
     resource: str
     scopes: list[str]
@@ -65,7 +65,7 @@ class Grant(Struct):
     """The newest last."""
 
 
-class Found(NamedTuple):
+class FoundToken(NamedTuple):
     """A token that this server made, and its grant. The token may be spent or expired."""
 
     token: str
@@ -98,7 +98,7 @@ class Grants:
         self._resource = resource
 
     async def create(self, grant: Grant, state: str) -> str | None:
-        """The authorization code, or None if this sign-in, known by its state, has had one."""
+        """The authorization code, or None if the sign-in with this OAuth `state` has already had one."""
         prefix, key = grants_prefix(grant.caller), secrets.token_bytes(32)
         address = prefix + hash_of(state)[:16]
         code = _token("code", address, key, secrets.token_urlsafe(32))
@@ -122,7 +122,7 @@ class Grants:
             for address in sorted(ranks, key=ranks.__getitem__)[:-MAX_GRANTS]:
                 await self._vault.store.delete(address)
 
-    async def find(self, token: str) -> Found | None:
+    async def find(self, token: str) -> FoundToken | None:
         if not (match := _SHAPE.fullmatch(token)):
             return None
         kind, who, id, secret, _ = match.groups()
@@ -130,12 +130,12 @@ class Grants:
         if not held or held.value.resource != self._resource:
             return None
         is_genuine = hmac.compare_digest(token, _token(kind, address, held.value.key, secret))
-        return Found(token, kind, address, held) if is_genuine else None
+        return FoundToken(token, kind, address, held) if is_genuine else None
 
-    async def end(self, found: Found) -> None:
+    async def end(self, found: FoundToken) -> None:
         await self._vault.store.delete(found.address)
 
-    async def redeem(self, found: Found, verifier: str, redirect_uri: str | None) -> Issued:
+    async def redeem(self, found: FoundToken, verifier: str, redirect_uri: str | None) -> Issued:
         code = found.grant.code
         is_verifier = re.fullmatch(r"[A-Za-z0-9._~-]{43,128}", verifier)
         if not is_verifier or not hmac.compare_digest(challenge_of(verifier), code.challenge):
@@ -150,7 +150,7 @@ class Grants:
         await self.end(found)
         raise invalid_grant("The code was used before, so the sign-in has ended.")
 
-    async def refresh(self, found: Found, scopes: list[str]) -> Issued:
+    async def refresh(self, found: FoundToken, scopes: list[str]) -> Issued:
         if found.grant.next == hash_of(found.token):
             if issued := await self._advance(found, scopes):
                 return issued
@@ -162,7 +162,7 @@ class Grants:
         await self.end(found)
         raise invalid_grant("The refresh token was used before, so the sign-in has ended.")
 
-    async def _advance(self, found: Found, scopes: list[str]) -> Issued | None:
+    async def _advance(self, found: FoundToken, scopes: list[str]) -> Issued | None:
         """None if the record has changed since it was read."""
         now, (access_token, refresh_token) = time.time(), _successors(found, found.token)
         live = [each for each in found.grant.access if each.issued + ACCESS_LIFETIME > now]
@@ -172,9 +172,9 @@ class Grants:
         return Issued(access_token, refresh_token, access[-1]) if is_stored else None
 
 
-def _repeated(found: Found) -> Issued | None:
-    """The answer to a refresh token that was spent moments ago. If its successor is spent too, the newest
-    pair: with a spent one, the client would end its own grant at its next refresh."""
+def _repeated(found: FoundToken) -> Issued | None:
+    """The newest tokens, for a refresh token that was spent within GRACE. Its direct successor may be spent too,
+    and a client that got that one would end its own grant at its next refresh."""
     access_token, refresh_token = _successors(found, found.token)
     first = found._replace(token=access_token).access()
     if not first or abs(time.time() - first.issued) > GRACE:
@@ -184,7 +184,7 @@ def _repeated(found: Found) -> Issued | None:
     return Issued(access_token, refresh_token, found.grant.access[-1])
 
 
-def _successors(found: Found, spent: str) -> tuple[str, str]:
+def _successors(found: FoundToken, spent: str) -> tuple[str, str]:
     key = found.grant.key
     access, refresh = (
         _token(kind, found.address, key, _mac(key, f"{kind} after {spent}")) for kind in ("at", "rt")
@@ -193,7 +193,7 @@ def _successors(found: Found, spent: str) -> tuple[str, str]:
 
 
 def _token(kind: str, address: str, key: bytes, secret: str) -> str:
-    """It ends in a tag, which tells a spent token from a guess long after its hash has been dropped."""
+    """A token ends in a MAC, so a spent one can be told from a guess after its hash has been dropped."""
     body = f"tiebeam_{kind}_{address.removeprefix('grant:').replace(':', '')}_{secret}"
     return body + _mac(key, body)[:22]
 
