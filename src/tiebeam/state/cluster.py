@@ -28,11 +28,10 @@ from tiebeam.state import (
 )
 from tiebeam.state.deployment import Tenant, launch
 from tiebeam.state.liveness import (
-    HEARTBEAT,
     PREFIX,
     PRESUMED_DEAD,
     Condition,
-    Pulse,
+    Heartbeat,
     condition,
     forget_the_dead,
 )
@@ -40,7 +39,6 @@ from tiebeam.state.liveness import (
 if TYPE_CHECKING:
     from tiebeam.state.signing import Signer
 
-__all__ = ["HEARTBEAT", "PRESUMED_DEAD", "Cluster", "Handover", "conclude"]
 _SWEEP_EVERY = 30
 _REPORT_EVERY = 30
 _CONFIRMATION_TIME = 1.0
@@ -48,10 +46,10 @@ _RETRY_AFTER = 0.5
 _MAX_OUTBOX = 10_000
 _MAX_OUTBOX_SIZE = 64 * 1024 * 1024
 Handover = asyncio.Future[StateUnavailable | None]
-"""Done once a message no longer depends on its sender, or with the reason why it was given up."""
+"""Its result is None once a message is in the state, or else the error with which it was given up."""
 
 
-class _Letter(NamedTuple):
+class _Outgoing(NamedTuple):
     envelope: Envelope
     insist_until: float
     handover: Handover | None
@@ -77,25 +75,25 @@ class Cluster:
     ) -> None:
         self.id = id
         self.shared = False
-        """Whether it exchanges messages. A stdio server keeps records, but its client is its own."""
+        """Whether it exchanges messages. A stdio server uses only records, since no other worker has its client."""
         self.first_name = name
-        """The server's name before any renaming. It is known once the store is."""
+        """The server's name before any renaming. Opening `store` sets it."""
         self._is_listening = True
-        self._pulse: Pulse | None = None
+        self._heartbeat: Heartbeat | None = None
         self._settings = settings
         self.log = log
         self._spawn = spawn
         self._loop = asyncio.get_running_loop()
         self._identity = (name, origin)
         self._handlers: dict[str, Callable[..., object]] = {"confirmed": self._take_confirmation}
-        self._outbox: list[_Letter] = []
+        self._outbox: list[_Outgoing] = []
         self._outbox_size = 0
         self._is_sending = False
         self._unconfirmed: dict[int, tuple[set[str], asyncio.Event]] = {}
         self._numbers = itertools.count(1)
         self._loops: dict[str, asyncio.Task[None]] = {}
         self.signers: dict[str, Signer] = {}
-        """Those that `signer` has loaded, by purpose."""
+        """The signers that `signer` has loaded, by purpose."""
         self._reported: TTLCache[str, None] = TTLCache(100, _REPORT_EVERY)
         self._last_failure = -math.inf
 
@@ -121,10 +119,10 @@ class Cluster:
     @property
     def healthy(self) -> bool:
         """Whether calls that need the state would succeed."""
-        return self._is_listening and (self._pulse is None or self._pulse.is_writable)
+        return self._is_listening and (self._heartbeat is None or self._heartbeat.is_writable)
 
     def report(self, cause: str) -> None:
-        if asyncio._get_running_loop() is not self._loop:  # A store's own thread.
+        if asyncio._get_running_loop() is not self._loop:  # Stores also report from their threads.
             with contextlib.suppress(RuntimeError):  # The loop has closed.
                 self._loop.call_soon_threadsafe(self.report, cause)
         elif cause not in self._reported:
@@ -146,19 +144,21 @@ class Cluster:
 
     @property
     def _is_announced(self) -> bool:
-        return self._pulse is not None and self._pulse.has_started
+        return self._heartbeat is not None and self._heartbeat.has_started
 
     async def announce(self) -> None:
         """From now on, this worker has a heartbeat."""
         if not self._is_announced:
-            self._pulse = self._pulse or Pulse(self.store, self.id, b"shared" if self.shared else b"alone")
-            await self._pulse.start()
+            self._heartbeat = self._heartbeat or Heartbeat(
+                self.store, self.id, b"shared" if self.shared else b"alone"
+            )
+            await self._heartbeat.start()
 
     async def condition(self, worker: str) -> Condition:
         if worker == self.id:
             return "beating"
         found = await condition(self.store, worker)
-        last_failure = max(self._last_failure, self._pulse.failed_at if self._pulse else -math.inf)
+        last_failure = max(self._last_failure, self._heartbeat.failed_at if self._heartbeat else -math.inf)
         # Nobody can beat while the database is down, so each worker gets time to come back.
         return "beating" if monotonic() < last_failure + PRESUMED_DEAD else found
 
@@ -199,9 +199,9 @@ class Cluster:
     async def leave(self) -> None:
         for task in self._loops.values():
             task.cancel()
-        if self._pulse:
+        if self._heartbeat:
             with contextlib.suppress(StateUnavailable):
-                await self._pulse.stop()
+                await self._heartbeat.stop()
         if "store" in self.__dict__:
             await self.store.close()
 
@@ -225,7 +225,7 @@ class Cluster:
     def hand_over(
         self, worker: str | None, topic: str, *values: Any, insist: bool = False
     ) -> Handover | None:
-        """Post what a client sent. It is not accepted until the handover, if one is needed, is done.
+        """Post what a client sent. Tell the client that it is accepted only once any returned future is done.
 
         With `insist` it is sent again for a while if the database is down, and may arrive twice.
         """
@@ -244,7 +244,7 @@ class Cluster:
             full = StateUnavailable("Too many messages wait for other workers.", was_sent=False)
             conclude(handover, full)
             return
-        self._outbox.append(_Letter((worker, wire.encode([self.id, *message])), until, handover))
+        self._outbox.append(_Outgoing((worker, wire.encode([self.id, *message])), until, handover))
         self._outbox_size += len(self._outbox[-1].envelope[1])
         if not self._is_sending:
             self._is_sending = True
@@ -255,16 +255,16 @@ class Cluster:
             while self._outbox:
                 batch, self._outbox, failure = self._outbox, [], None
                 try:
-                    await self.store.publish([letter.envelope for letter in batch])
+                    await self.store.publish([outgoing.envelope for outgoing in batch])
                 except StateUnavailable as error:
                     failure = error
                 again, now = [], self._loop.time()
-                for letter in batch:
-                    if failure and letter.insist_until > now:
-                        again.append(letter)
+                for outgoing in batch:
+                    if failure and outgoing.insist_until > now:
+                        again.append(outgoing)
                     else:
-                        self._outbox_size -= len(letter.envelope[1])
-                        conclude(letter.handover, failure)
+                        self._outbox_size -= len(outgoing.envelope[1])
+                        conclude(outgoing.handover, failure)
                 if again:
                     self._outbox[:0] = again
                     await asyncio.sleep(_RETRY_AFTER)

@@ -28,6 +28,7 @@ from tiebeam.state.store import LAST_CHARACTER, digest
 ENTRY_VARIABLE = "TIEBEAM_ENTRY"
 """`tiebeam install` sets it, so that each entry of a client has states of its own."""
 _PRECIOUS = ("token", "key:", "secret-keys")
+"""Key prefixes of records that must not be left behind: tokens, idempotency keys and encryption keys."""
 _PACKAGE, _URL = "package:", "url:"
 
 
@@ -36,7 +37,7 @@ class _State(NamedTuple):
     label: Label | None
     """None if release 0.1.0 wrote it, or if it cannot be read."""
     is_precious: bool
-    """It holds tokens or keys, or may."""
+    """It holds tokens or keys, or cannot be read and so may hold some."""
 
 
 def find(name: str, origin: str) -> tuple[Path, Label]:
@@ -171,13 +172,13 @@ def _slug(name: str) -> str:
 
 def _file_name(name: str, file: str, *more: int) -> str:
     """Without `more`, this is where release 0.1.0 keeps the state of that server."""
-    if file.startswith(_URL) and not more:  # It kept one for all relays, named after its own file.
+    if file.startswith(_URL) and not more:  # 0.1.0 named every relay's state after this module.
         file = os.path.realpath(Path(__file__).parents[1] / "toolsets" / "mcp" / "__init__.py")
     return f"{_slug(name)}-{digest(name, file, *more)[:12]}.db"
 
 
 def _fresh_path(folder: Path, here: Label) -> Path:
-    """A server that moved away from here has kept the usual name. Workers that race all pick the same other."""
+    """The usual file, unless a server that moved away still has it. Racing workers all pick the same one."""
     others = (_file_name(here.name, here.file, number) for number in itertools.count())
     paths = (folder / name for name in itertools.chain([_file_name(here.name, here.file)], others))
     return next(path for path in paths if not (label := _read(path).label) or _is_same(label, here))
@@ -191,7 +192,7 @@ def _read(path: Path) -> _State:
     if not os.path.lexists(path):
         return _State(path, None, False)
     try:
-        if not path.stat().st_size:  # Connecting would discard its log.
+        if not path.stat().st_size:  # Connecting to an empty file would discard its write-ahead log.
             return _State(path, None, True)
         with contextlib.closing(connect_read_only(str(path))) as db:
             stored = db.execute("SELECT value FROM records WHERE key = ?", (DEPLOYMENT_KEY,)).fetchone()

@@ -36,13 +36,13 @@ class Label(Struct):
 
     name: str
     file: str
-    """With symlinks resolved."""
+    """The server's file, with symlinks resolved."""
     places: list[str]
-    """The ways in which its target has been typed."""
+    """The paths by which the server has been started, with symlinks as typed."""
     content: str = ""
     """A digest of the file."""
     is_named_in_file: bool = False
-    """As opposed to a name from a variable, which may differ between deployments of one file."""
+    """False if the name comes from a variable, which may differ between deployments of one file."""
     first_name: str = ""
     """Its name before any renaming. Unfinished tasks are filed under it."""
 
@@ -62,6 +62,8 @@ class Deployment(Struct):
 
 
 class Cell(Protocol):
+    """An integer that processes may share, such as a `multiprocessing.Value`."""
+
     value: int
 
 
@@ -70,7 +72,7 @@ class _OwnCell(Struct):
 
 
 class Tenant(Struct):
-    """Who opens a store. A command such as `tiebeam token` is no worker."""
+    """The process that opens a store. For a command such as `tiebeam token`, `worker` is empty."""
 
     name: str = ""
     worker: str = ""
@@ -87,7 +89,7 @@ class Launch(Struct):
     state_id: Cell | None = None
 
     def marks(self) -> frozenset[str]:
-        if self.address:  # Whoever could bind it is the same server, even while its predecessor drains.
+        if self.address:  # A process on the same address is this server, or its successor.
             import socket
 
             return frozenset({f"{socket.gethostname()} {self.address}"})

@@ -1,8 +1,8 @@
 """Who is alive, judged by neither the event loop's punctuality nor the wall clock.
 
-A worker holds a lock for as long as its process exists, and a thread of its own writes a heartbeat. It is gone
-only when both are. The heartbeat covers a lost connection to PostgreSQL, which frees the lock, and it is all that
-workers of release 0.1.0 write and read.
+A worker holds a lock for as long as its process exists, and a thread of its own writes a heartbeat. It counts as
+gone only when both have ended. The heartbeat covers a lost connection to PostgreSQL, which frees the lock, and it is
+all that workers of release 0.1.0 write and read.
 """
 
 from __future__ import annotations
@@ -21,8 +21,8 @@ PREFIX = "worker:"
 Condition = Literal["beating", "stalled", "gone"]
 
 
-class Pulse:
-    """This worker's heartbeat."""
+class Heartbeat:
+    """The thread that writes this worker's heartbeat."""
 
     def __init__(self, store: Store, worker: str, kind: bytes) -> None:
         self.is_writable = True
@@ -79,7 +79,7 @@ async def condition(store: Store, worker: str) -> Condition:
 
 
 async def forget_the_dead(store: Store) -> None:
-    """After the clock has stepped back, their last heartbeats would stay for as long as the step."""
+    """Remove dead workers' heartbeats that expire too late because the clock has stepped back."""
     for key, beat in (await store.expiries(PREFIX)).items():
         if beat.seconds_left > PRESUMED_DEAD + HEARTBEAT:
             await condition(store, key.removeprefix(PREFIX))

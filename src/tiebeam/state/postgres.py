@@ -15,7 +15,14 @@ from typing import Any, TypeVar
 
 from tiebeam.errors import needs_extra
 from tiebeam.state.deployment import DEPLOYMENT_KEY, ID_KEY, StateLost, Tenant, admit, identify
-from tiebeam.state.postgres_connections import Connection, Lane, cut, one, parse_url, refuse_shared_sessions
+from tiebeam.state.postgres_connections import (
+    Connection,
+    ConnectionPool,
+    cut,
+    one,
+    parse_url,
+    refuse_shared_sessions,
+)
 from tiebeam.state.postgres_schema import NOW, census, migrate
 from tiebeam.state.room import RECORD_SIZE, Room, stored_owner, weight
 from tiebeam.state.store import (
@@ -98,10 +105,10 @@ class PostgresStore:
         self._report = report
         self._tenant = tenant
         self._room = Room(max_records, self._fail)
-        self._queries = Lane(CONNECTIONS, self._connect)
-        self._listener = Lane(1, self._connect)
+        self._queries = ConnectionPool(CONNECTIONS, self._connect)
+        self._listener = ConnectionPool(1, self._connect)
         self._listening: Connection | None = None
-        self._anchor: Connection | None = None
+        self._lock_session: Connection | None = None
         """The session that holds this worker's locks."""
         self._entering = threading.RLock()
         self._id = 0
@@ -117,7 +124,7 @@ class PostgresStore:
         db.autocommit = True
         return db
 
-    async def _run(self, work: Callable[[Connection], T], lane: Lane | None = None) -> T:
+    async def _run(self, work: Callable[[Connection], T], pool: ConnectionPool | None = None) -> T:
         was_sent = False
 
         def prepared(db: Connection, is_new: bool) -> T | StateFull:
@@ -129,11 +136,11 @@ class PostgresStore:
             was_sent = True
             try:
                 return work(db)
-            except StateFull as refusal:  # Raising it here would cost the connection.
+            except StateFull as refusal:  # If it were raised here, the connection would be closed.
                 return refusal
 
         try:
-            outcome = await (lane or self._queries).run(prepared)
+            outcome = await (pool or self._queries).run(prepared)
         except StateRefused as refusal:
             self._report(refusal.reason)
             raise
@@ -181,17 +188,19 @@ class PostgresStore:
             self._has_entered = True
 
     def _hold_locks(self) -> Connection:
-        """They are shared ones, so that a session which the database has yet to give up is not in the way."""
+        """The locks are shared, so that this worker's old, broken session cannot keep it from taking them."""
         if self._is_unlocked:
             raise RuntimeError("The server has stopped.")
-        if self._anchor is None or self._anchor.closed:
-            self._anchor = self._connect()
-            self._anchor.execute(f"{_SETTINGS}; {_NOTICE_LOSS}")
+        if self._lock_session is None or self._lock_session.closed:
+            self._lock_session = self._connect()
+            self._lock_session.execute(f"{_SETTINGS}; {_NOTICE_LOSS}")
         worker = int.from_bytes(bytes.fromhex(self._tenant.worker), signed=True)
-        one(self._anchor, "SELECT pg_try_advisory_lock_shared(%s::bigint)", worker)
+        one(self._lock_session, "SELECT pg_try_advisory_lock_shared(%s::bigint)", worker)
         if self._id:
-            one(self._anchor, "SELECT pg_try_advisory_lock_shared(%s::int, %s::int)", _ID_LOCK, self._id)
-        return self._anchor
+            one(
+                self._lock_session, "SELECT pg_try_advisory_lock_shared(%s::int, %s::int)", _ID_LOCK, self._id
+            )
+        return self._lock_session
 
     def _check(self, id: bytes | None) -> None:
         if id != b"%d" % self._id:
@@ -204,7 +213,7 @@ class PostgresStore:
     def beat(self, key: str, value: bytes, lifetime: float) -> bool:
         try:
             with self._entering:
-                if (db := self._anchor) is None or db.closed or not self._has_entered:
+                if (db := self._lock_session) is None or db.closed or not self._has_entered:
                     db, self._has_entered = self._hold_locks(), False
                     self._enter(db)
             self._check(one(db, f"{_PUT} RETURNING {_ID}", key, value, lifetime, None))
@@ -224,10 +233,10 @@ class PostgresStore:
 
     def unlock(self) -> None:
         self._is_unlocked = True
-        if self._anchor and not self._anchor.closed:
-            cut(self._anchor)
-            with self._anchor.lock:  # A beat that was under way has now failed.
-                self._anchor.close()
+        if self._lock_session and not self._lock_session.closed:
+            cut(self._lock_session)
+            with self._lock_session.lock:  # A beat that was under way has now failed.
+                self._lock_session.close()
 
     async def get(self, key: str) -> bytes | None:
         rows = await self._query(_GET, key)
@@ -294,7 +303,7 @@ class PostgresStore:
         row = db.execute(sql, (key, value, _seconds(lifetime), stored_owner(owner)), binary=True).fetchone()
         if row:
             is_new, holder, id = row
-            self._check(id)  # A key that is free in an emptied state proves nothing.
+            self._check(id)  # In a state that was emptied, every key would look free.
             self._room.add(key, holder, weight(len(value)) - (not is_new))
         return row is not None
 

@@ -28,8 +28,8 @@ _DEFAULTS = {
 }
 
 
-class Lane:
-    """Threads and their connections. Work that is given up has its connection cut, which frees its thread."""
+class ConnectionPool:
+    """Threads and their connections. Work that times out has its connection cut, which frees its thread."""
 
     def __init__(self, size: int, connect: Callable[[], Connection]) -> None:
         self._connect = connect
@@ -93,14 +93,14 @@ def cut(db: Connection) -> None:
 
 
 def refuse_shared_sessions(db: Connection, connect: Callable[[], Connection], location: str) -> None:
-    """Locks, LISTEN and settings belong to a session. This sets nothing, so nothing leaks into such a pool."""
+    """Refuse a pooler that shares sessions, since locks, LISTEN and settings belong to one. It sets nothing."""
 
     def session_of(each: Connection) -> Any:
         return each.execute("SELECT pg_backend_pid()", prepare=False).fetchall()[0][0]
 
-    if (first := session_of(db)) == db.info.backend_pid:  # A pooler makes up the number that it greets with.
+    if (first := session_of(db)) == db.info.backend_pid:  # A pooler would report a made-up process id.
         return
-    # A pool that reuses its latest session gives it to both, and one that takes turns changes ours.
+    # A sharing pool either gives both connections one session, or rotates the session behind ours.
     with contextlib.closing(connect()) as other:
         is_shared = any(
             session_of(db) != first or session_of(other) == first or session_of(db) != first for _ in range(3)

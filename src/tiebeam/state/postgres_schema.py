@@ -31,7 +31,7 @@ def migrate(db: Connection) -> None:
         raise RuntimeError("It was written by a newer Tiebeam. Upgrade, or set another state.")
     for number, migration in enumerate(_MIGRATIONS[version:], version + 1):
         db.execute(f"{migration}; INSERT INTO tiebeam.versions VALUES ({number})")
-    # Release 0.1.0 refuses a higher version, and can ignore this. So it has none, and both can share a state.
+    # This column is added without a new version, which 0.1.0 would refuse. So both releases can share a state.
     has_owner = (
         "SELECT 1 FROM pg_attribute WHERE attrelid = 'tiebeam.records'::regclass AND attname = 'owner'"
     )

@@ -20,18 +20,25 @@ from tiebeam.state.store import StateFull, digest
 RECORD_SIZE = 16 * 1024
 """A record counts once more for each time that it holds this many bytes."""
 _LASTING, _SESSIONS, _PASSING = "keys and tasks", "sessions", "questions and other passing records"
-POOLS = dict.fromkeys(("key", "task", "grant", "person", "account"), _LASTING)
-POOLS["session"] = _SESSIONS
-"""By the part of a key before its first colon."""
-# These show who is alive, finish work that was admitted, or are the operator's.
+"""The pools, in the words of a refusal."""
+
+# Key prefixes are a stored format. Those of extensions are listed here, and not by each extension, because every
+# process must count a state alike: a command, or a worker without tasks or sign-in, shares it with the others.
+POOLS = {"session": _SESSIONS, **dict.fromkeys(("key", "task", "grant", "person", "account"), _LASTING)}
+"""The pool of each kind of record, which is its key up to the first colon. Any other kind is passing."""
 _NEVER_REFUSED = (
-    "worker:", "task:", "postponed:", "switch:", "sessions-ended:", "refreshing:",
-    "token", "signing-key", "secret-keys", "revoked-callers",
+    "worker:",  # Heartbeats.
+    "task:", "postponed:", "refreshing:", "sessions-ended:",  # These finish what has begun, or free room.
+    "token", "revoked-callers", "switch:", "signing-key", "secret-keys",  # The operator's and the server's own.
 )  # fmt: skip
+_NEW_TASK = ":head"
+"""The ending of the one record of a task that needs room. Refusing it refuses the task before it starts."""
 _LONGEST_BETWEEN_COUNTS = 30
 
 
 class Census(NamedTuple):
+    """A count of all the records in the database."""
+
     holdings: Iterable[tuple[str, str | None, int]]
     """A kind of key, the stored form of an owner, and the weight of their records."""
     expired: int = 0
@@ -44,6 +51,10 @@ def weight(size: int) -> int:
 
 def kind_of(key: str) -> str:
     return key.partition(":")[0]
+
+
+def _pool_of(key: str) -> str:
+    return POOLS.get(kind_of(key), _PASSING)
 
 
 @functools.lru_cache(1024)
@@ -66,9 +77,9 @@ class Room:
 
     def check(self, key: str, owner: str | None, census: Callable[[], Census]) -> StateFull | None:
         """Why a new record with this key cannot be added, if it cannot."""
-        if key.startswith(_NEVER_REFUSED) and not key.endswith(":head"):
+        if key.startswith(_NEVER_REFUSED) and not key.endswith(_NEW_TASK):
             return None
-        # Other workers add records too, so each counts again before all together could have gone far.
+        # Other workers add records too, so count again after adding 1% of max_records.
         if self._counted_at == -math.inf or self._added > self._max_records // 100:
             self._count(census)
         refusal = self._refusal(key, owner)
@@ -92,7 +103,7 @@ class Room:
         return is_full
 
     def add(self, key: str, stored: str | None, amount: int) -> None:
-        pool = POOLS.get(kind_of(key), _PASSING)
+        pool = _pool_of(key)
         self._pools[pool] += amount
         self._holdings[pool, stored] += amount
         self._added += amount
@@ -124,7 +135,7 @@ class Room:
         return free + self._expired
 
     def _refusal(self, key: str, owner: str | None) -> StateFull | None:
-        pool = POOLS.get(kind_of(key), _PASSING)
+        pool = _pool_of(key)
         if (free := self._free(pool)) <= 0:
             message = f"The server's state database is full: max_records leaves no room for more {pool}."
             return StateFull(message, "UNAVAILABLE")

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from tiebeam.state.deployment import DEPLOYMENT_KEY, ID_KEY, StateLost, Tenant, admit, identify
 from tiebeam.state.room import RECORD_SIZE, Room, kind_of, stored_owner, weight
-from tiebeam.state.sqlite_file import StateFile, use_log
+from tiebeam.state.sqlite_file import StateFile, use_wal
 from tiebeam.state.sqlite_schema import census, holding_of, migrate
 from tiebeam.state.store import (
     LAST_CHARACTER,
@@ -126,7 +126,7 @@ class SqliteStore:
         return await self._run(lambda db: db.execute(sql, parameters).fetchall())
 
     def connect(self) -> sqlite3.Connection:
-        """One more connection to a state that is open. Connecting to a lost file would discard its log."""
+        """One more connection to a state that is open. Connecting to a lost file would discard its WAL."""
         if self._file:
             self._file.check(self._id)
         return sqlite3.connect(self.path, timeout=TIMEOUT, check_same_thread=False)
@@ -137,7 +137,7 @@ class SqliteStore:
             file.prepare(may_create=not tenant.state_id.value)
         db = sqlite3.connect(self.path, timeout=TIMEOUT, isolation_level=None)
         try:
-            use_log(db)
+            use_wal(db)
             with _transaction(db, _DURABLE):
                 migrate(db)
                 known = [holder.state_id for holder in file.holders()] if file else []
@@ -332,7 +332,7 @@ class SqliteStore:
         return [body for _, body in rows if body]
 
     def _may_have_messages(self) -> bool:
-        """Asking here never waits, and costs far less than waking the thread."""
+        """Runs on the loop. The query never waits for a lock, and costs far less than waking the thread."""
         if self.path == ":memory:":
             return False
         try:
@@ -404,7 +404,7 @@ def _transaction(db: sqlite3.Connection, kind: int) -> Iterator[None]:
 
 
 def _hand_out(loop: asyncio.AbstractEventLoop, finished: deque[tuple[_Operation, Any]]) -> None:
-    """A few in each turn of the loop, so that one caller's many writes hold up nobody else's call."""
+    """Deliver a few results in each turn of the loop, so that one caller's many writes hold up nobody else's call."""
     for _ in range(min(_HANDED_OUT_AT_ONCE, len(finished))):
         (_, _, done), outcome = finished.popleft()
         if not done.done():

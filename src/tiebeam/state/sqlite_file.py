@@ -19,7 +19,7 @@ from typing import NamedTuple
 from tiebeam.state.deployment import StateLost
 from tiebeam.state.store import TIMEOUT
 
-_BIRTH = 2.0
+_CREATION_TIME = 2.0
 """Seconds for which a file of 0 bytes may be one that another worker is creating."""
 _LEAST_FREE_SPACE = 1024 * 1024
 
@@ -47,7 +47,7 @@ class StateFile:
         self._lock: tuple[sqlite3.Connection, str] | None = None
 
     def prepare(self, *, may_create: bool) -> None:
-        """Create it if it is new. Raises if opening it would hide a loss, or mix it with another's log."""
+        """Create it if it is new. Raises if opening it would hide a loss, or mix it with another file's WAL."""
         holders = self.holders()
         if not os.path.exists(self._path):
             if holders or not may_create:
@@ -56,8 +56,8 @@ class StateFile:
             with contextlib.suppress(FileExistsError):
                 os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
                 self._fill()
-        for _ in range(int(_BIRTH / 0.02)):
-            if (status := os.stat(self._path)).st_size or abs(time.time() - status.st_mtime) > _BIRTH:
+        for _ in range(int(_CREATION_TIME / 0.02)):
+            if (status := os.stat(self._path)).st_size or abs(time.time() - status.st_mtime) > _CREATION_TIME:
                 break
             time.sleep(0.02)
         if not status.st_size:
@@ -74,10 +74,10 @@ class StateFile:
     def _fill(self) -> None:
         try:
             with contextlib.closing(sqlite3.connect(self._path, timeout=TIMEOUT)) as db:
-                use_log(db)
+                use_wal(db)
         except sqlite3.Error:
             if not os.path.getsize(self._path):
-                os.remove(self._path)  # Or a full disk would leave what looks like an emptied state.
+                os.remove(self._path)  # A file of 0 bytes would look like an emptied state.
             raise
 
     def stamp(self, db: sqlite3.Connection, state_id: int) -> None:
@@ -85,13 +85,13 @@ class StateFile:
         if self._read_header() != state_id:
             db.execute(f"PRAGMA application_id = {state_id}")
             db.execute("PRAGMA wal_checkpoint(PASSIVE)")
-        # A reader may have held the checkpoint back. The header is then left out of the checks until it comes.
+        # A reader may have delayed the checkpoint. `check` then ignores the header until the id is there.
         self._header = state_id if self._read_header() == state_id else 0
 
     def _read_header(self) -> int:
-        """From the file alone. An ordinary connection would answer from its cache or from the log."""
+        """The id in the file itself. An ordinary connection would answer from its cache or from the WAL."""
         with contextlib.closing(connect_read_only(self._path, more="&immutable=1")) as db:
-            db.execute("PRAGMA writable_schema = ON")  # During a checkpoint the header's size is ahead.
+            db.execute("PRAGMA writable_schema = ON")  # Mid-checkpoint, the file would look corrupt.
             return int(db.execute("PRAGMA application_id").fetchone()[0])
 
     def check(self, state_id: int) -> None:
@@ -165,7 +165,7 @@ def _is_held(path: str) -> bool:
     return False
 
 
-def use_log(db: sqlite3.Connection) -> None:
+def use_wal(db: sqlite3.Connection) -> None:
     for attempts_left in reversed(range(100)):
         try:
             db.execute("PRAGMA journal_mode = WAL")  # This ignores the busy timeout when workers race.

@@ -14,7 +14,7 @@ _MIGRATIONS = (
         " (id INTEGER PRIMARY KEY AUTOINCREMENT, worker TEXT, body BLOB NOT NULL, sent REAL NOT NULL)",
     ),
 )
-# Release 0.1.0 refuses a higher version, and can ignore these. So they have none, and both can share a state.
+# These are added without a new version, which 0.1.0 would refuse. So both releases can share a state.
 _ADDITIONS = (
     """CREATE TABLE IF NOT EXISTS owners (
         key TEXT PRIMARY KEY, kind TEXT NOT NULL, owner TEXT NOT NULL, weight INTEGER NOT NULL

@@ -11,7 +11,7 @@ from tiebeam.errors import ToolError
 T = TypeVar("T")
 MESSAGE_LIFETIME = 60
 LONGEST_TIME = 10 * 365 * 86400
-"""What a record holds for an infinite timeout, which JSON cannot."""
+"""Seconds that stand for an infinite timeout in a record, since JSON has no infinity."""
 TIMEOUT = 5
 """Seconds that an operation waits for the database."""
 LAST_CHARACTER = "\U0010ffff"
@@ -67,7 +67,7 @@ class Store(Protocol):
     async def get(self, key: str) -> bytes | None: ...
 
     async def scan(self, prefix: str, *, ending: str = "", opening: bytes = b"") -> dict[str, bytes]:
-        """The records whose keys have this prefix and ending, and whose values have this opening."""
+        """The records whose keys have this prefix and ending, and whose values start with `opening`."""
 
     async def expiries(self, prefix: str, *, owner: str | None = None, most: int = 1000) -> dict[str, Expiry]:
         """When the records with this prefix expire, the earliest first."""
@@ -128,7 +128,7 @@ async def patiently(work: asyncio.Future[T], seconds: float) -> T:
 
 
 def notice(topic: str, *values: Any) -> Envelope:
-    """A message to every worker, from a process that is none."""
+    """A message to every worker, from a process that is no worker, such as a command."""
     return None, msgspec.json.encode(["", 0, topic, values])
 
 

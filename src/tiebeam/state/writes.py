@@ -43,7 +43,7 @@ class KeyRecord(Struct):
 
 
 def reference_for(id: str) -> str:
-    """Too short to stand in for a task's id, which may be all that guards its result."""
+    """A short form for logs and operators. A task's whole id may be all that guards its result."""
     return id[:12]
 
 
@@ -84,7 +84,7 @@ async def resolve(store: Store, reference: str, *, is_done: bool, lifetime: floa
         )
     [write] = matches
     if is_done:
-        # As a failure, since a result would have to fit the tool's output schema.
+        # Stored as a failure, since a result would have to fit the tool's output schema.
         error = {
             "code": ALREADY_DONE,
             "message": "An operator has confirmed that this operation took effect. Its result was not recorded.",
