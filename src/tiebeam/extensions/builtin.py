@@ -47,7 +47,7 @@ def for_files() -> Extension:
 
 
 def for_settings(settings: Settings) -> Iterator[Extension]:
-    """Those that the settings turn on. They are the same objects each time."""
+    """The extensions that the settings turn on. They are the same objects each time."""
     if settings.server_info:
         from tiebeam.extensions import info
 

@@ -20,10 +20,8 @@ from tiebeam.extension import (
     Arguments,
     Call,
     Caller,
-    DefinitionError,
     Delivery,
     Entry,
-    Host,
     Json,
     Questions,
     Request,
@@ -44,24 +42,15 @@ class InnerClient(wire.ClientInfo):
 
 
 class Sources(set[str]):
-    """A part of an outer call: the names of the tools whose results it has had."""
+    """Attached to an outer call: the names of the tools that it has called."""
 
 
 class _WithMeta(Struct):
     meta: Raw = field(default=Raw(b"null"), name="_meta")
 
 
-def check_names_are_free(server: Host, feature: str, *names: str) -> None:
-    for name in names:
-        if server.component("tools", name):
-            raise DefinitionError(
-                f"{name!r} is already one of the tools of {server.name!r}. A server with {feature} needs that "
-                "name itself, so give yours another."
-            )
-
-
 def is_for_model(worker: Worker, entry: Entry) -> bool:
-    """A host keeps a view's own tools from its model, but cannot see what an inner call is for."""
+    """Hosts hide view-only tools from the model, but cannot see inner calls, so the server must check."""
     return visibility.is_for_model(worker.catalog, entry)
 
 
@@ -83,7 +72,7 @@ def find_tool(worker: Worker, name: str, caller: Caller) -> Entry:
 
 
 class InnerCall(Call):
-    """It is its own channel. `for_program` means that its result and its progress are not for the model."""
+    """It also acts as its own `Channel`. `for_program` means that its result and its progress are not for the model."""
 
     entry: Entry
     _result: Json | None = None

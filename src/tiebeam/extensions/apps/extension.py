@@ -1,4 +1,4 @@
-"""Tying tools to their views. A result is the same with a view as without, so a call passes no step for it."""
+"""Tying tools to their views. A view changes only a tool's listing, so it adds no step to a call."""
 
 from tiebeam.extension import (
     DefinitionError,
@@ -34,7 +34,7 @@ class Apps(Extension):
             )
 
     async def ready(self, worker: Worker) -> None:
-        """Only now, since a view may be added after its tool, or in another of the mounted servers."""
+        """Check that each tool's view exists. It may have been added after the tool, or by another mount."""
         entries = worker.catalog.registry.entries
         for name, entry in list(entries["tools"].items()):
             uri = entry.component.options.get("ui")

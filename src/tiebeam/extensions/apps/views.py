@@ -66,8 +66,10 @@ def add(
     try:
         if not uri.startswith("ui://"):
             raise DefinitionError("Its URI must start with ui://.")
-        for option in options.keys() - (known := ViewOptions.__annotations__.keys()):
-            raise DefinitionError(f"There is no option {option!r}.{did_you_mean(option, known)}")
+        known = ViewOptions.__annotations__.keys()
+        for option in options:
+            if option not in known:
+                raise DefinitionError(f"There is no option {option!r}.{did_you_mean(option, known)}")
         read, meta = source if callable(source) else _reader(Path(source)), {"ui": _policy(options)}
     except DefinitionError as error:
         raise DefinitionError(f"Cannot add the view {uri!r}. {error}") from None
@@ -96,13 +98,13 @@ def _policy(options: Mapping[str, Any]) -> Json:
         if isinstance(options.get(option), str):
             raise DefinitionError(f"{option} is a list, such as [{options[option]!r}].")
     for option in _POLICY:
-        for origin in (each for each in options.get(option, ()) if not _ORIGIN.fullmatch(str(each))):
+        if wrong := [origin for origin in options.get(option, ()) if not _ORIGIN.fullmatch(str(origin))]:
             raise DefinitionError(
-                f"{option} holds {origin!r}. Give origins, such as https://api.example.com."
+                f"{option} holds {wrong[0]!r}. Give origins, such as https://api.example.com."
             )
     asked = options.get("permissions", ())
-    for name in (name for name in asked if name not in _PERMISSIONS):
-        raise DefinitionError(f"There is no permission {name!r}. There are {', '.join(_PERMISSIONS)}.")
+    if wrong := [name for name in asked if name not in _PERMISSIONS]:
+        raise DefinitionError(f"There is no permission {wrong[0]!r}. There are {', '.join(_PERMISSIONS)}.")
     return present(
         csp={key: [*options[option]] for option, key in _POLICY.items() if options.get(option)} or None,
         permissions={_PERMISSIONS[name]: {} for name in asked} or None,

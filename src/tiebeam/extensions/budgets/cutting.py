@@ -41,7 +41,7 @@ class Piece(Struct):
     next: Place = ()
     """Empty for the last piece."""
     extent: Extent | None = None
-    """Of the run in which the next piece begins."""
+    """How much this piece holds of the run in which the next piece begins."""
 
 
 def member(value: Any, path: Path) -> Any:
@@ -56,7 +56,7 @@ def with_member(value: Any, path: Path, new: Any) -> Any:
 
 
 def units_of(run: Any) -> list[Any]:
-    """Those of an object are its members, each as an object of its own."""
+    """A list's items, a text's lines, or an object's members, each as an object of its own."""
     if isinstance(run, str):
         return _LINE.findall(run)
     return [{key: value} for key, value in run.items()] if isinstance(run, dict) else run
@@ -73,7 +73,7 @@ class Cutter:
         self._size = size
 
     def runs(self, value: Any, room: int) -> list[Path]:
-        """A small frame leaves more room, but a large one is better than an object that lacks members."""
+        """The runs to cut. The frame may take a quarter of the room, or three if that keeps all objects whole."""
         if self._size(value) <= room:
             return []
         tight = self._runs_outside(value, room // 4, ())

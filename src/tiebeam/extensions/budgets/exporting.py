@@ -15,7 +15,7 @@ _FORMULA = re.compile(r"\s*[-=+@－＝＋＠]|[\t\r\n]")
 
 
 def as_file(whole: Whole, query: Query, format: Format, name: str) -> list[File | str]:
-    """The file, and a warning if the result was itself not all."""
+    """The file, and a warning if the tool's own result was incomplete."""
     narrowed = query.apply(whole) if query != Query() else whole
     if format == "json":
         data = narrowed.data if narrowed.data is not None else {"content": [*narrowed.blocks.values()]}

@@ -109,7 +109,7 @@ class _Shortening:
         return first
 
     def _unshortenable(self, id: str | None) -> ToolError:
-        """Only an error is exempt from the schema."""
+        """No shorter result fits the output schema, so the answer is an error, which need not fit it."""
         message = (
             "The call succeeded, but its result is too long to show, and its schema allows no shorter one."
         )
@@ -120,7 +120,7 @@ class _Shortening:
         return ToolError(message, code="RESULT_TOO_LARGE", hint=hint, details={MORE: {"next": {"id": id}}})
 
     async def _shorten_error(self, error: ToolError) -> None:
-        """Its code stays, and its long members are kept like a result."""
+        """Shorten an error in place. Its code stays, and all of it is kept for `read_result`."""
         budget, result = self._budget, error_result(error)
         if fits(result, budget):
             return

@@ -11,7 +11,7 @@ from tiebeam.extension import DefinitionError, encode_exactly
 from tiebeam.extensions.contents import VS_CODE_NAMES
 
 SMALLEST = 500
-"""Characters. A note on what is missing takes most of anything less."""
+"""Characters. The note on what is missing would fill most of a smaller budget."""
 
 
 class Budget(Struct, frozen=True):
@@ -20,7 +20,7 @@ class Budget(Struct, frozen=True):
     quotes_text: bool = False
     """The host shows text blocks as JSON, so their escapes count."""
     tool_limit: str | None = None
-    """The key in a tool's `_meta` by which the host lets it have more."""
+    """The key in a tool's `_meta` that raises this host's limit for that tool."""
 
     def measure(self, data: bytes) -> int:
         """The size of UTF-8 text. Characters are counted as JavaScript does, where an emoji is two."""

@@ -30,7 +30,7 @@ MAX_KEPT = 100
 MAX_SIZE = 32 * 1024 * 1024
 """Bytes of JSON in one."""
 _ID = re.compile(r"([0-9]{2})[0-9a-f]{24}")
-"""Its slot among the caller's results, then random digits so that anonymous callers cannot guess each other's."""
+"""A slot among the caller's results, then random digits, so that anonymous callers cannot guess ids."""
 
 
 class Kept(Struct):
@@ -38,9 +38,9 @@ class Kept(Struct):
     budget: Budget
     """Every part is cut to this, so that a place means the same to whichever client reads on."""
     tools: list[str]
-    """Those that it came from. Only a caller that may still use them all can read it."""
+    """The tools that it came from. Only a caller that may still use them all can read it."""
     scopes: list[str] = []
-    """What it needs besides, where those tools only passed it on."""
+    """Further scopes that a reader needs, if those tools only passed another tool's result on."""
 
 
 _decode = msgspec.json.Decoder(Kept, float_hook=exact_number).decode

@@ -6,7 +6,7 @@ from tiebeam.extensions.budgets.hosts import Budget
 from tiebeam.extensions.budgets.whole import Whole
 
 _NOTE_ROOM = 370
-"""For `_more`, beside the query that its `next` repeats."""
+"""Room reserved for `_more`, not counting the query that its `next` repeats."""
 _LONGEST_NAME = 40
 _MOST_REPEATED_BLOCKS = 3
 

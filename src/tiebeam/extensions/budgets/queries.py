@@ -16,7 +16,7 @@ from tiebeam.extensions.budgets.whole import Whole
 
 _ABSENT: Any = object()
 _CAVEATS = ("truncated", "note")
-"""By these a SQL result says that it is itself not all, which a count of it must repeat."""
+"""The members that mark a SQL result as incomplete. A count of its rows must repeat them."""
 _LARGEST_BYSTANDER = 1000
 """Bytes. A longer list or text beside the one that is queried is left out of the answer."""
 
@@ -109,7 +109,7 @@ def _sizes(document: Json) -> dict[Path, int]:
 
 
 def _runs(value: Any, path: Path) -> Iterator[Path]:
-    """Every list, text and object that is in no list, nor in an object that is more like one."""
+    """The path of every list, text and object, except inside lists and inside objects of very many members."""
     if path and isinstance(value, str | list | dict):
         yield path
     if isinstance(value, dict) and len(value) <= 256:

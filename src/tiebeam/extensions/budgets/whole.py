@@ -1,12 +1,12 @@
 """A tool's result, taken apart so that what its two forms have in common is cut only once."""
 
-import contextlib
 from typing import Any, Literal
 
 from msgspec import Raw, Struct
 
-from tiebeam.extension import Json, decode_exactly, encode_exactly, present
+from tiebeam.extension import Json, encode_exactly, present
 from tiebeam.extensions.budgets.hosts import Budget
+from tiebeam.extensions.contents import json_in
 
 MORE = "_more"
 MARKS = ("_http", "_replay")
@@ -17,7 +17,7 @@ class Whole(Struct):
     data: Json | None = None
     """The structured content, or else the JSON in the text. What is no object is wrapped in `result`."""
     blocks: dict[str, Json] = {}
-    """By position, the blocks that say something else."""
+    """The content blocks that do not merely repeat `data`, by position."""
     is_structured: bool = False
     echo: Literal["object", "result"] | None = None
     """What a text block repeated: all of the data, or its `result`."""
@@ -47,7 +47,7 @@ def _text(value: Any) -> Json:
 
 
 def is_media(block: Json) -> bool:
-    """Hosts have other limits for these, and half of one is of no use."""
+    """Media are never cut: hosts have separate limits for them, and half an image is of no use."""
     return block.get("type") in ("image", "audio") or "blob" in block.get("resource", ())
 
 
@@ -73,7 +73,7 @@ def take_apart(result: Json, budget: Budget) -> Whole:
     texts = [block for block in blocks if block.get("type") == "text"]
     longest = max(texts, key=lambda block: len(block["text"]), default=None)
     text = longest and longest["text"]
-    parsed = _parse(text) if text else None
+    parsed = json_in(text) if text else None
     if (value := parsed if structured is None else structured) is not None:
         whole.data = data = dict(value) if isinstance(value, dict) else {"result": value}
         whole.more = data.pop(MORE, None)
@@ -88,11 +88,3 @@ def take_apart(result: Json, budget: Budget) -> Whole:
     others = (block for block in blocks if not (whole.echo and block is longest))
     whole.blocks = {str(position): block for position, block in enumerate(others)}
     return whole
-
-
-def _parse(text: str) -> Any:
-    """Many servers send JSON as text alone. Cut between its items, it stays JSON."""
-    if text.lstrip().startswith(("{", "[")):
-        with contextlib.suppress(ValueError, RecursionError):
-            return decode_exactly(text)
-    return None

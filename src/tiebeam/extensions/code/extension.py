@@ -18,7 +18,7 @@ from tiebeam.extension import (
     overloaded,
 )
 from tiebeam.extensions.code import source
-from tiebeam.extensions.inner_calls import check_names_are_free
+from tiebeam.extensions.tool_names import check_names_are_free
 
 with needs_extra("code"):
     import pydantic_monty as monty
@@ -26,7 +26,7 @@ with needs_extra("code"):
     from tiebeam.extensions.code.program import Program
 
 MAX_PROGRAMS = 16
-"""That run at once on one worker. Each has a process."""
+"""Programs that run at once on one worker. Each has a process."""
 MAX_CODE = 100_000
 """Characters."""
 

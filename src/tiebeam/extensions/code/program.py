@@ -28,7 +28,7 @@ from tiebeam.extensions.code.values import to_json
 from tiebeam.extensions.inner_calls import is_for_model
 
 MAX_SECONDS = 10
-"""Of computing. Waiting for tools counts only against the call's timeout."""
+"""Seconds of computing. Waiting for tools counts only against the call's timeout."""
 MAX_MEMORY = 256 * 1024 * 1024
 MAX_PRINTED = 100_000
 """Characters."""
@@ -68,7 +68,7 @@ class Program:
         limits = monty.ResourceLimits(
             max_feed_duration_secs=MAX_SECONDS, max_memory=MAX_MEMORY, max_suspensions=10 * MAX_CALLS
         )
-        # By default the sandbox would cut a longer sleep short without a word.
+        # By default the sandbox would cut a longer sleep short silently.
         async with pool.checkout(limits=limits, os_policy={"sleep_system_max": math.inf}) as session:
             if not source.is_synchronous(self._code):
                 return await session.feed_run(
@@ -82,7 +82,7 @@ class Program:
     # What it may call
 
     def _functions(self) -> dict[str, Function]:
-        """Only for the names that it mentions, since there may be thousands of tools."""
+        """A function for each tool that the program mentions. Only those, since there may be thousands of tools."""
         calls, mentioned = self._calls, source.names_in(self._code)
 
         async def call_tool(*given: Any, whole: bool = False, **named: Any) -> Any:
@@ -186,7 +186,7 @@ class Program:
         return error
 
     def _abandoned(self, code: str, message: str) -> ToolError:
-        """At its deadline, at shutdown, or when no answer comes."""
+        """The error for a program that is cut off by its deadline, a shutdown or an unanswered question."""
         return self._with_writes(ToolError(message, code=code, retryable=True))
 
 

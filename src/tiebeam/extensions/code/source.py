@@ -30,7 +30,7 @@ def _nodes(code: str) -> list[ast.AST] | None:
 
 
 def is_synchronous(code: str) -> bool:
-    """A program that never awaits can only mean its calls to give their results at once."""
+    """Whether the program never awaits. Its tool calls then return results, not coroutines."""
     if not names_in(code) & {"await", "async", "gather"}:
         return True
     nodes = _nodes(code)  # The words may be in its strings or comments.

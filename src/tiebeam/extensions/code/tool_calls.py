@@ -17,6 +17,7 @@ from tiebeam.extension import (
     wire,
 )
 from tiebeam.extensions.code.values import to_json
+from tiebeam.extensions.contents import json_in
 from tiebeam.extensions.inner_calls import InnerCall, Sources, find_tool
 from tiebeam.protocol.extensions import TASK_KEY
 
@@ -29,7 +30,7 @@ _AFTER_THE_WRITE = ("INVALID_RESULT", "RESULT_TOO_LARGE")
 
 
 class _Attempt:
-    """One call of the program. That of a task goes on through `get_task`."""
+    """One call that the program makes. For a task, it lasts until `get_task` gives the result."""
 
     outcome: str | None = None
 
@@ -71,9 +72,9 @@ class ToolCalls:
         self._running: dict[asyncio.Task[Any], _Attempt | None] = {}
         self._is_closed = False
         self.errors: dict[str, ToolError] = {}
-        """By the text that the program got."""
+        """The errors of failed calls, by the text of the RuntimeError that the program got."""
         self.notes: dict[str, Any] = {}
-        """By tool, the last that a result said about being incomplete, which a program may well overlook."""
+        """Each tool's latest note that its result was incomplete. A program may well overlook one."""
 
     def writes(self) -> list[Json]:
         return [attempt.describe() for attempt in self._attempts if attempt.may_have_written]
@@ -97,7 +98,7 @@ class ToolCalls:
     def _forget(self, work: asyncio.Task[Any]) -> None:
         del self._running[work]
         if not work.cancelled():
-            work.exception()  # The program may no longer be there to hear of it.
+            work.exception()  # Or asyncio would log it, if the program has already ended.
 
     async def wait_for_all(self) -> None:
         await asyncio.sleep(0)  # The sandbox starts a call that is not awaited in a task of its own.
@@ -189,9 +190,8 @@ def _from_blocks(blocks: list[Json]) -> Any:
     if not all(block.get("type") == "text" for block in blocks):
         return blocks
     text = "\n".join(block["text"] for block in blocks)
-    if text.lstrip().startswith(("{", "[")):
-        with contextlib.suppress(ValueError, RecursionError):
-            return decode_exactly(text)
+    if (parsed := json_in(text)) is not None:
+        return parsed
     return text if blocks else None
 
 

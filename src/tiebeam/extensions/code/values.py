@@ -7,7 +7,7 @@ from typing import Any
 from tiebeam.extension import encode_exactly, wire
 
 MAX_VALUES = 2_000_000
-"""A list may hold another many times over, and so be vast as JSON while it is small in the sandbox."""
+"""A list that repeats another list is small in the sandbox, but can be vast as JSON."""
 MAX_TEXT = 64 * 1024 * 1024
 
 

@@ -21,7 +21,7 @@ _GRACE = 300
 _FILES = "download:file:"
 
 
-class Stored(Struct):
+class StoredFile(Struct):
     id: str
     owner: str
     """A digest of the caller's id."""
@@ -34,18 +34,20 @@ class Stored(Struct):
 
 async def put(
     store: Store, caller: Caller, tool: str, name: str, mime_type: str, data: bytes, lifetime: float
-) -> Stored:
+) -> StoredFile:
     if len(data) > MAX_SIZE:
         raise Unsendable(f"the file is over {MAX_SIZE} bytes", "RESULT_TOO_LARGE")
     lifetime = min(lifetime, LONGEST_TIME)
-    file = Stored(
+    file = StoredFile(
         os.urandom(16).hex(), digest(caller.id), tool, name, mime_type, len(data), time.time() + lifetime
     )
     key = f"{_FILES}{file.owner}:{file.id}"
     try:
-        # It is entered before the others are counted, so that calls which race cannot pass the bound together.
+        # Record the file before counting, so that racing calls cannot pass the bound together.
         await store.put(key, msgspec.json.encode(file), lifetime + _GRACE, owner=caller.id)
-        everyones = [msgspec.json.decode(each, type=Stored) for each in (await store.scan(_FILES)).values()]
+        everyones = [
+            msgspec.json.decode(each, type=StoredFile) for each in (await store.scan(_FILES)).values()
+        ]
         own = [each for each in everyones if each.owner == file.owner]
         for whose, files, (count, size) in (("caller", own, CALLERS_ROOM), ("server", everyones, ALL_ROOM)):
             if len(files) > count or sum(each.size for each in files) > size:
@@ -62,18 +64,18 @@ async def put(
     return file
 
 
-async def find(store: Store, owner: str, id: str) -> Stored | None:
+async def find(store: Store, owner: str, id: str) -> StoredFile | None:
     found = await store.get(f"{_FILES}{owner}:{id}")
-    file = msgspec.json.decode(found, type=Stored) if found else None
+    file = msgspec.json.decode(found, type=StoredFile) if found else None
     return file if file and file.expires > time.time() else None
 
 
-async def pieces(store: Store, file: Stored) -> AsyncIterator[bytes]:
+async def pieces(store: Store, file: StoredFile) -> AsyncIterator[bytes]:
     for start in range(0, file.size, _PIECE):
         if (piece := await store.get(_piece_key(file, start))) is None:
             raise StateUnavailable("The file expired while it was being read.")
         yield piece
 
 
-def _piece_key(file: Stored, start: int) -> str:
+def _piece_key(file: StoredFile, start: int) -> str:
     return f"download:piece:{file.id}:{start}"

@@ -24,7 +24,7 @@ from tiebeam.extensions.inner_calls import InnerCall, find_tool
 
 
 class _Undecoded(Struct):
-    """So that numbers reach the tool with all their digits."""
+    """The inner arguments stay raw JSON, so that numbers reach the tool with all their digits."""
 
     arguments: Raw = Raw(b"null")
 
@@ -77,7 +77,7 @@ def steps(worker: Worker, entry: Entry) -> Mapping[Stage, Step]:
         )
         return passed.fields
 
-    # A chain is put together from its end.
+    # A chain is built from its end, so `remember` has run by the time the first step skips ahead to it.
     return {
         "function": lambda _: run,
         "validate": remember,

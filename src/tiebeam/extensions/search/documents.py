@@ -18,7 +18,7 @@ class Document(Struct):
     fields: tuple[Counter[str], ...]
     """The terms of its name and title, its description, its arguments' names and choices, and their descriptions."""
     summary: str
-    """What a model of meaning reads."""
+    """The text that `search_model` embeds."""
 
 
 def read(item: Json) -> Document:
@@ -40,7 +40,7 @@ def _text(value: Any) -> str:
 
 
 def _arguments(schema: Any) -> Iterator[tuple[str, Json]]:
-    """Nested ones too, the outermost first."""
+    """Each argument's name and schema, nested ones too, the outermost first."""
     unread, count = [schema], 0
     for node in unread:
         if not isinstance(node, dict):

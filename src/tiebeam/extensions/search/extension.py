@@ -30,10 +30,11 @@ from tiebeam.extension import (
     present,
     wire,
 )
-from tiebeam.extensions.inner_calls import check_names_are_free, is_for_model
+from tiebeam.extensions.inner_calls import is_for_model
 from tiebeam.extensions.search import calling
 from tiebeam.extensions.search.finder import Finder
 from tiebeam.extensions.search.overview import overview
+from tiebeam.extensions.tool_names import check_names_are_free
 
 _CALLING = (calling.call_read_tool, calling.call_tool)
 _REMEMBERED_LISTS = 32
@@ -67,7 +68,7 @@ def _definition(worker: Worker, entry: Entry) -> Json:
 
 
 def _usable(worker: Worker, caller: Caller, entries: Iterable[Entry]) -> Iterator[Entry]:
-    """Those that the caller's model would see in the list, if they were in it."""
+    """The entries that the caller's model would see, if they were listed."""
     others = [
         each for home in worker.catalog.registry.family() for each in home.extensions if each is not EXTENSION
     ]
@@ -80,7 +81,7 @@ def _usable(worker: Worker, caller: Caller, entries: Iterable[Entry]) -> Iterato
 
 def is_unlisted(entry: Entry) -> bool:
     options = entry.component.options
-    # A host shows a view only for a tool that it has listed. Every SQL tool has "rows", so that one gives way.
+    # A host shows a view only for a tool that it has listed. "rows" does not count: every SQL tool has it.
     has_own_view = options.get("ui") not in (None, False, "rows") or "ui" in (options.get("meta") or ())
     if has_own_view or options.get("view_only"):
         return False
@@ -136,7 +137,7 @@ class Search(Extension):
         ]
 
     def _with_overview(self, entry: Entry, unlisted: list[Entry]) -> Entry:
-        """A copy, since what can be found depends on the caller."""
+        """A copy of `search_tools` whose description says what this caller can find."""
         if (copy := self._listings.get(key := (entry, *unlisted))) is None:
             item = entry.component.describe(entry.name)
             item["description"] += f" Tools to find: {overview(unlisted) or 'none'}."
@@ -153,7 +154,7 @@ class Search(Extension):
 
 
 def _check_model(name: str) -> None:
-    """What can be known without loading it. Importing its packages here would delay the start."""
+    """Check `search_model` without loading it, since importing its packages would delay the start."""
     with needs_extra("search"):
         for package in ("onnxruntime", "tokenizers", "huggingface_hub"):
             if not importlib.util.find_spec(package):
@@ -166,4 +167,4 @@ def _check_model(name: str) -> None:
 
 EXTENSION = Search()
 EVERYTHING = Extension()
-"""A server that uses this too has the setting, under which a tool is unlisted unless it says otherwise."""
+"""Marks a server that has the `tool_search` setting. Its tools are unlisted unless they opt out."""

@@ -27,7 +27,7 @@ _PAUSE_AFTER_FAILURE = 60
 
 
 class _Index:
-    """Of one set of tools."""
+    """The indexes of one version of the set of tools."""
 
     meaning: MeaningIndex | None = None
 

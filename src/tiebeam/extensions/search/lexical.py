@@ -14,13 +14,13 @@ _FIELD_WEIGHTS = (2.0, 1.0, 0.5, 0.3)
 _SATURATION = 1.2
 _LENGTH_PENALTY = 0.6
 _FILLER_WEIGHT = 0.1
-"""Enough to tell turn_on from turn_off."""
+"""The weight of words such as "on": small, but enough to tell turn_on from turn_off."""
 _MOST_TERMS = 256
-"""Of a query."""
+"""The terms of a query that count."""
 UNIT = 100_000
-"""The most that one word can add to a score. It is one that no other tool has."""
+"""The most that one word can add to a score, which is for a word that no other tool has."""
 _COMMON = 1 / 25
-"""The share of the tools past which a term's parts are packed."""
+"""A term that more than this share of the tools have goes into `_common`."""
 
 
 class WordIndex:

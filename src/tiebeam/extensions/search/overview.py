@@ -20,13 +20,9 @@ def overview(entries: Sequence[Entry]) -> str:
     lines: list[str] = []
     left = _LONGEST
     for position, (toolset, members) in enumerate(sorted(groups.items(), key=lambda group: len(group[1]))):
-        heading = (
-            f"{toolset} ({len(members)})"
-            if toolset
-            else f"{len(members)} more"
-            if lines
-            else str(len(members))
-        )
+        count = len(members)
+        unnamed = f"{count} more" if lines else str(count)
+        heading = f"{toolset} ({count})" if toolset else unnamed
         if len(heading) > left:
             lines.append(f"{len(groups) - position} more toolsets")
             break

@@ -15,14 +15,14 @@ MAX_SIZE = 16 * 1024 * 1024
 """Bytes in all its files. Every host must take a skill within these two bounds."""
 MAX_DESCRIPTION = 1024
 MAX_VALUES = 10_000
-"""In its frontmatter, where YAML's aliases could multiply them."""
+"""Values in its frontmatter. YAML's aliases could otherwise expand a short text without bound."""
 _NAME = re.compile(r"(?=.{1,64}\Z)[a-z0-9]+(-[a-z0-9]+)*")
 _FRONTMATTER = re.compile(r"---[ \t]*\r?\n(.*?)^---[ \t]*\r?$", re.DOTALL | re.MULTILINE)
 
 
 class Skill:
     def __init__(self, path: str, files: Files) -> None:
-        """Raises `DefinitionError` with the cause alone."""
+        """Raises `DefinitionError` with only the cause. The caller adds which skill it is."""
         self.root = f"skill://{quote(path, errors='replace')}"
         self.uri = f"{self.root}/{MANIFEST}"
         self.contents = {f"{self.root}/{quote(name)}": data for name, data in _read(files).items()}

@@ -36,16 +36,16 @@ class StoredCheckpoints(Checkpoints):
         return _StoredCheckpoint(self, call, name, fn)
 
     def begin_attempt(self) -> None:
-        """What an earlier attempt left running keeps its own counts."""
+        """Count step names afresh. Work that an earlier attempt left running keeps the old counts."""
         self._uses = {}
         _attempt_uses.set(self._uses)
 
     def next_path(self, name: str) -> str:
-        """Counted within its parent, so that skipping a step does not shift the names of later ones."""
+        """A step's stored name. Repeats are counted within the parent, so that skipping one shifts no other."""
         path = f"{current_step.get()}/{name!r}"
         user = (asyncio._get_running_loop() and asyncio.current_task()) or threading.current_thread()
         owner, count = _attempt_uses.get(self._uses).setdefault(path, (user, itertools.count(1)))
-        if owner is not user:  # They would arrive in another order next time, and get each other's results.
+        if owner is not user:  # On a resume their order could differ, and swap their results.
             raise DefinitionError(
                 f"The step name {name!r} is used by more than one asyncio task or thread. Put the item in "
                 f'the name, as in ctx.step(f"{name} {{item}}", ...).'

@@ -37,7 +37,7 @@ class _Finish(BaseException):
 
 
 class _Leave(BaseException):
-    """Ends its thread. DBOS records only an `Exception`, so the workflow stays to be recovered."""
+    """Ends the workflow's thread only. DBOS records only an `Exception`, so the workflow can be recovered."""
 
 
 class Journal:
@@ -46,7 +46,7 @@ class Journal:
     def __init__(self) -> None:
         self.steps: dict[str, str] = {}
         self.lost: concurrent.futures.Future[bool] = concurrent.futures.Future()
-        """Done when it takes no more entries: True if another worker has the job now."""
+        """Done once the journal takes no more entries. Its result is True if another worker has the job now."""
         self.lost.set_running_or_notify_cancel()
         self._inbox: SimpleQueue[Any] = SimpleQueue()
 
@@ -102,7 +102,7 @@ def _workflow(job: str) -> None:
 
 
 class Engine(logging.Handler):
-    """DBOS is one to a process, blocks, and waits for a lost database without end; this keeps that off the loop."""
+    """Runs DBOS in threads, since it blocks and waits for a lost database for ever. It also takes DBOS's log."""
 
     def __init__(self, worker: Worker, on_open: Callable[[str, Journal], object]) -> None:
         super().__init__(logging.WARNING)
@@ -243,7 +243,7 @@ class Engine(logging.Handler):
         await self._call(take_over)
 
     async def remove_queues(self, keep: Collection[str]) -> None:
-        """Those of all workers but these."""
+        """Remove the queues of all workers but those in `keep`."""
 
         def remove() -> None:
             for name in [queue.name for queue in DBOS.list_queues()]:

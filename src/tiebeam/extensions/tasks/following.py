@@ -68,7 +68,7 @@ async def follow(tasks: Tasks, call: Call, task: Task, seconds: float, *, has_pr
             answer = await worker.asking.of(call).ask(question["method"], question["params"], key)
         except ToolError as error:
             if error.code != "QUESTION_REFUSED":
-                return  # It stays open, for a request that can put it.
+                return  # The question stays open, for a later request that can ask it.
             answer = {}  # The task reads an empty answer as a refusal.
         ends = max(ends, monotonic() + min(seconds, _PATIENCE_AFTER_ANSWER))
         while not call.settled:

@@ -36,13 +36,13 @@ class Orphans:
             self._wanted[task.id] = None
 
     def _resumes_unasked(self, task: Task) -> bool:
-        """Two stdio servers of one file may have different variables, and only a client knows whose task it is."""
+        """Not on stdio: two servers of one file may differ in variables, and only a client knows whose task it is."""
         return self._cluster.shared and not task.head.on_request
 
     async def look(self, engine: Engine, room: int) -> None:
         """Take over at most `room` tasks."""
         cluster, store = self._cluster, self._cluster.store
-        # One worker looks at a time. Those on stdio leave most tasks alone, so they must not use up the turns.
+        # Workers take turns to look. Those on stdio resume few tasks, so they have turns of their own.
         turns = f"task-upkeep:{engine.version}{'' if cluster.shared else ':alone'}"
         if (await store.count(turns, HEARTBEAT * 0.9))[0] > 1 and not self._wanted:
             return
@@ -67,7 +67,7 @@ class Orphans:
         if condition == "gone":  # After an outage, or a laptop's sleep, each worker gets time to come back.
             await asyncio.sleep(_SECOND_LOOK_AFTER)
             return await self._cluster.condition(worker) == "gone"
-        # Counted in looks, since none happen while the whole machine is asleep.
+        # Count looks, not seconds, so that time in which the machine sleeps does not count.
         stalls = f"task-stalled:{worker}"
         return condition == "stalled" and (await self._cluster.store.count(stalls, 2 * FROZEN))[0] > FROZEN
 

@@ -41,11 +41,11 @@ class Live(Struct):
     progress: Json = {}
     questions: Json = {}
     asked: set[str] = set()
-    """Every key so far. An answer counts even while a resumed task has yet to ask again."""
+    """The key of every question so far. An answer counts even while a resumed task has yet to ask again."""
 
 
 class Ending(Struct):
-    """The first one stored stands."""
+    """How a task ended. If two workers store one, the first wins."""
 
     time: str
     status: Literal["completed", "failed", "cancelled"]
@@ -94,7 +94,7 @@ class Job(Struct):
     key: str | None
 
     def stored(self) -> Job:
-        """Only what can be resumed needs its inputs kept."""
+        """The job to give DBOS. Its inputs are left out unless it can be resumed."""
         return self if self.safe else replace(self, arguments="", claims={}, key=None)
 
 
@@ -138,7 +138,7 @@ class Task(Struct):
         return await store.claim(address(self.id, part), value, self.head.lifetime, owner=self.head.caller)
 
     async def cancel(self, store: Store) -> None:
-        """Its worker, or the one that would resume it, obeys within seconds."""
+        """Record the cancel. The task's worker, or the one that would resume it, acts on it within seconds."""
         if self.ending is None:
             # A keyed write is only told, and still ends with its own result.
             await self.add(
@@ -184,7 +184,7 @@ class Task(Struct):
 
 
 async def heads(store: Store) -> dict[str, Head]:
-    """Of every task that is kept, by id, oldest first."""
+    """The head of every task that is kept, by id, oldest first."""
     found = (await store.scan("task:", ending=":head")).items()
     decoded = {key.split(":")[1]: wire.decode(value, type=Head) for key, value in found if value}
     return dict(sorted(decoded.items(), key=lambda item: item[1].created))

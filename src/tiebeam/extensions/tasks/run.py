@@ -48,7 +48,7 @@ if TYPE_CHECKING:
 _STATUS_INTERVAL = 0.5
 _STATUS_LENGTH = 1000
 _CHECK_INTERVAL = 5.0
-"""Answers and cancels come with a message. Only a lost one waits for this."""
+"""Seconds between reads of the task's records, in case the message about an answer or a cancel is lost."""
 
 
 def _request_for(job: Job, original: Request | None) -> Request:
@@ -69,7 +69,7 @@ def _request_for(job: Job, original: Request | None) -> Request:
 
 
 class Run(Call):
-    """It is its own channel."""
+    """It also acts as its own `Channel`, which turns messages into the task's records."""
 
     streams = True
     entry: Entry
@@ -181,7 +181,7 @@ class Run(Call):
     def finish(self, reply: bytes | None, status: int = 200) -> None:
         if questions := self.part(Questions):  # They may still be its request's.
             questions.withdraw_all()
-        self.checkpoints = None  # They hold this call.
+        self.checkpoints = None  # They refer back to this call, which would make a cycle.
         self.ending = reply or encode_ending("cancelled")
         self.decided.set()
         self._changes.wake(self.job.id)

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from tiebeam.extensions.tasks.engine import Engine, Journal
 
 MAX_RESUMES = 10
-"""Without a new step in between. A task that kills its worker must not go on killing them for ever."""
+"""Resumes without a new step in between. A task that kills its worker must not go on killing them for ever."""
 _RETRY_AFTER = 0.5
 _LATE_START = 3600
 
@@ -73,7 +73,7 @@ class Tasks:
         return task
 
     async def find(self, call: Call, id: str) -> Task:
-        """Another caller's task is as good as none."""
+        """Another caller's task gets the same error as one that does not exist."""
         if task := await self.visible(call.request.caller, id):
             return task
         message = f"There is no task {quoted(id)}. It may have expired."
@@ -146,7 +146,7 @@ class Tasks:
         self._spawn(self._supervise(run, task))
 
     def _call_off(self, id: str) -> None:
-        """DBOS may have started the workflow, or may yet."""
+        """Undo a failed `create`. DBOS may have started the workflow, or may start it later."""
         if self._opening[id].cancel():
             self.worker.calls.loop.call_later(_LATE_START, self._opening.pop, id, None)
         else:
@@ -201,7 +201,7 @@ class Tasks:
             journal.close(finished=True)
         elif opening and not opening.done():
             opening.set_result(journal)
-        elif run and run.journal and not run.is_released:  # This worker was the one, and is still at work.
+        elif run and run.journal and not run.is_released:  # This worker was presumed dead, but runs on.
             run.journal.close(finished=False)
             run.hold(journal)
         else:

@@ -88,7 +88,7 @@ async def _become_task(tasks: Tasks, tool: Tool, proceed: Handler, run: Call, ar
 
 
 async def _begin_attempt(proceed: Handler, run: Call, arguments: Arguments) -> Json:
-    """So that a retry finds the steps of the attempt before it."""
+    """Reset the counts of step names, so that a retry finds the steps of the attempt before it."""
     if isinstance(run, Run) and run.checkpoints:
         run.checkpoints.begin_attempt()
     return await proceed(run, arguments)

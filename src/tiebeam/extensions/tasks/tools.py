@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
-from tiebeam.extension import DefinitionError, Host, Invocation, RawResult, Worker
+from tiebeam.extension import Host, Invocation, RawResult, Worker
 from tiebeam.extensions.tasks.following import follow
 from tiebeam.extensions.tasks.records import AFTER_CANCEL
 from tiebeam.extensions.tasks.service import Tasks
+from tiebeam.extensions.tool_names import check_names_are_free
 
 
 def add_to(server: Host, tasks_of: Callable[[Worker], Tasks]) -> None:
@@ -36,11 +37,6 @@ def add_to(server: Host, tasks_of: Callable[[Worker], Tasks]) -> None:
         state = "had already ended" if task.ending else "has been told to stop, and may still finish"
         return f"The task {state}. Call get_task for its outcome."
 
-    for name in ("get_task", "cancel_task"):
-        if server.component("tools", name):
-            raise DefinitionError(
-                f"{name!r} is already one of the tools of {server.name!r}. A server with tasks needs that name "
-                "itself, so give yours another."
-            )
+    check_names_are_free(server, "tasks", "get_task", "cancel_task")
     server.add_tool(get_task, read_only=True, open_world=False, mountable=False)
     server.add_tool(cancel_task, idempotent=True, open_world=False, mountable=False)

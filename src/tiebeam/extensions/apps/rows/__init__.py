@@ -11,7 +11,7 @@ from tiebeam.protocol.extensions import VIEW_TYPE
 
 
 def uri(server_name: str) -> str:
-    """The version renews a host's cached copy."""
+    """The URI holds the version, so that a host does not use its cached copy after an upgrade."""
     return f"ui://{authority(server_name)}/rows-{__version__}.html"
 
 
