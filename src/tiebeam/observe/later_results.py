@@ -14,7 +14,7 @@ from tiebeam.settings import Settings
 MAX_RESULTS = 10_000
 MAX_SIZE = 16 * 1024 * 1024
 ResultId = tuple[Lister, bytes]
-"""With the extension that keeps the result."""
+"""The extension that keeps a result, and the result's id."""
 _SAID_BY_THE_TOOL = {
     "text",
     "data",
@@ -38,7 +38,7 @@ class LaterResults:
         self._settings = settings
         self._catalog = catalog
         self._known: LRUCache[bytes, frozenset[str] | None] = LRUCache(MAX_SIZE, _size)
-        """None for a result that was made from one whose secrets are unknown."""
+        """The secrets by result id. None if the result came from another one whose secrets are unknown."""
 
     def ids_in(self, data: bytes) -> set[ResultId]:
         keepers = (each for each in extensions_of(self._catalog.registry.family()) if each.result_id)

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 Sink = Callable[[bytes], object]
 _FLUSH_AFTER = 0.05
 _MADE_TOGETHER, _MOST_LINES = 32, 256
-"""Writing many more at once would make a pause that calls notice."""
+"""Lines that are built in one batch, and written in one. Larger batches would make a pause that calls notice."""
 _WORTH_KEEPING = 4096
 """Bytes of a request that may stay in memory until its line is made."""
 _TRACEPARENT = r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}"
@@ -103,7 +103,7 @@ class Log:
             self._plan_flush(now)
 
     def _make_lines(self) -> None:
-        """Made in a row, they cost less than each in the middle of its call."""
+        """Building lines in a batch costs less than building each during its call."""
         ended, self._ended, clock = self._ended, [], time.time() - time.monotonic()
         self._lines += [self._line(clock, *each) for each in ended]
         if len(self._lines) >= _MOST_LINES:

@@ -25,7 +25,7 @@ decode = msgspec.json.Decoder(float_hook=lambda text: msgspec.Raw(text.encode())
 
 
 class HandedOut:
-    """The credentials that callers' tools have lately been given. The wire log's thread reads them."""
+    """The tokens that `ctx.credential` has lately returned, by caller. The wire log's thread reads them."""
 
     def __init__(self) -> None:
         self._by_caller: dict[str, list[str]] = {}

@@ -44,7 +44,7 @@ _KINDS: dict[str, tuple[Kind, ...]] = {
     "resources": ("resources", "resourceTemplates"),
     "completion": ("prompts", "resourceTemplates"),
 }
-"""What the name of a request can be the name of, by the first part of its method."""
+"""The kinds of component that a request may name, by the first part of its method."""
 Labels = tuple[str, str, str]
 
 
@@ -55,7 +55,7 @@ class Snapshot(Struct):
     refusals: dict[str, int]
     gauges: tuple[int, ...]
     errors: dict[int, list[tuple[Labels, int]]] = {}
-    """Those of each recent minute."""
+    """The counts of failed requests in each recent minute."""
 
 
 class View:
@@ -146,7 +146,7 @@ class Metrics:
         return snapshot
 
     def _snapshots(self) -> Iterator[Snapshot]:
-        """Those of workers that have died stay, so that no counter ever falls."""
+        """Every worker's snapshot. A dead worker's stays, so that no counter ever falls."""
         yield self._save()
         for path in glob.glob(f"{glob.escape(self._files)}*.json") if self._files else ():
             if not path.endswith(f"{self._worker}.json"):

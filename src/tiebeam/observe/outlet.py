@@ -144,7 +144,7 @@ class LogOutlet(io.RawIOBase):
         return os.isatty(2)
 
     def close(self) -> None:
-        """It outlives every wrapper around it."""
+        """Does nothing, since a wrapper that is closed or collected must not close stderr."""
 
     def write(self, data: Any) -> int:
         self.outlet.write(data := bytes(data))

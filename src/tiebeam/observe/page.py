@@ -30,7 +30,7 @@ class Markup(str):
 
 
 def tag(name: str, *children: object, **attributes: object) -> Markup:
-    """The only maker of markup, so that no text can become any."""
+    """An element, with its text and attributes escaped. All markup is made here."""
     inside = "".join(each if isinstance(each, Markup) else html.escape(str(each)) for each in children)
     pairs = "".join(f' {key.rstrip("_")}="{html.escape(str(value))}"' for key, value in attributes.items())
     return Markup(f"<{name}{pairs}>{inside}</{name}>")
@@ -38,13 +38,13 @@ def tag(name: str, *children: object, **attributes: object) -> Markup:
 
 def write(title: str, exchanges: Iterable[Exchange]) -> str:
     summary, usage, latest = Summary(), Usage(), deque[Exchange](maxlen=MAX_LISTED)
-    moments: list[tuple[float, bool]] = []
+    requests: list[tuple[float, bool]] = []
     for exchange in exchanges:
         summary.add(exchange)
         usage.add(exchange)
         latest.append(exchange)
         if exchange[-1].outcome:
-            moments.append((exchange[0].time.timestamp(), has_failed(exchange)))
+            requests.append((exchange[0].time.timestamp(), has_failed(exchange)))
     rows, codes = list(summary.rows()), sum(summary.errors.values(), Counter[str]())
     slowest, commonest = max((row[4] for row in rows), default=0), max(codes.values(), default=0)
     latency = [
@@ -55,9 +55,9 @@ def write(title: str, exchanges: Iterable[Exchange]) -> str:
     listed = sorted(latest, key=lambda exchange: exchange[0].time)
     body = [
         tag("h1", inert(title)),
-        tag("p", f"{len(moments):,} requests, of which {codes.total():,} failed.", class_="quiet"),
+        tag("p", f"{len(requests):,} requests, of which {codes.total():,} failed.", class_="quiet"),
         tag("h2", "Requests over time"),
-        _traffic(moments),
+        _traffic(requests),
         *(
             tag(
                 "section",
@@ -97,12 +97,12 @@ def _bar(whole: float, *parts: tuple[float, str], start: float = 0) -> Markup:
     return tag("span", *pieces, class_="bar")
 
 
-def _traffic(moments: list[tuple[float, bool]]) -> Markup:
-    if not moments:
+def _traffic(requests: list[tuple[float, bool]]) -> Markup:
+    if not requests:
         return tag("p", "None.", class_="quiet")
-    first, last = min(moments)[0], max(moments)[0]
+    first, last = min(requests)[0], max(requests)[0]
     step = (last - first) / _COLUMNS or 1
-    counts = Counter((min(math.floor((at - first) / step), _COLUMNS - 1), failed) for at, failed in moments)
+    counts = Counter((min(math.floor((at - first) / step), _COLUMNS - 1), failed) for at, failed in requests)
     totals = [(counts[column, False], counts[column, True]) for column in range(_COLUMNS)]
     most = max(map(sum, totals))
     columns = (

@@ -75,7 +75,7 @@ class LogReader:
                 yield record
 
     def _lines(self, follow: bool) -> Iterator[bytes]:
-        """Of the rotated files too, oldest first. They are held open, since their names shift."""
+        """The lines of the log and its rotated files, oldest first. All are opened at once: rotation renames them."""
         with contextlib.ExitStack() as stack:
             files = self._newer_than(None, stack)
             while files:

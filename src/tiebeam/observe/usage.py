@@ -42,7 +42,7 @@ class Usage:
                 tally.last = max(tally.last, moment)
 
     def tables(self) -> Iterator[tuple[str, list[Row]]]:
-        """Those that have rows. Days come in order, and otherwise the busiest first."""
+        """The tables that have rows. Days come in order, and otherwise the busiest first."""
         for by, tallies in self._tallies.items():
             rows = [
                 (key, each.calls, each.failed, f"{each.seconds:.1f}", len(each.callers), each.last)

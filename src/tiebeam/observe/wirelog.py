@@ -74,7 +74,7 @@ class Tap:
     method: str | None = None
     name: str | None = None
     has_unread_request = False
-    """It stays so if a full backlog drops the request's line, and then its secrets are unknown."""
+    """True until the request's line is made. If that line is dropped, the reply's secrets are unknown."""
 
     def __init__(self, log: WireLog, inner: Channel, caller: Caller | None, headers: Headers | None) -> None:
         self.inner = inner
@@ -87,7 +87,7 @@ class Tap:
         self._began = time.monotonic()
         self._sent_headers = headers or self.headers
         self._result_ids: set[ResultId] = set()
-        """Those that the request names."""
+        """The ids of kept results that the request names."""
         self._called: list[Entry] = []
         """The tools that the request may reach."""
 
