@@ -15,10 +15,15 @@ from .statement import Mode, Statement
 T = TypeVar("T")
 CONNECT_TIMEOUT = 10
 Fault = Literal["READ_ONLY", "CONFLICT", "TIMEOUT", "SQL_ERROR", "busy", "lost", "stale", "again"]
-"""Stale means that the connection was of no use, and that the statement had no effect. Again means that a read
-must start over."""
+"""Those in capitals are error codes. Of the others:
 
-# Apart from the loop's few threads, which an unreachable database would take from everything else.
+busy: A lock or a deadlock stopped the statement.
+lost: The connection broke, and the statement may have run.
+stale: The connection was unusable, and the statement had no effect.
+again: The read must start over on a new connection.
+"""
+
+# Not the loop's default executor: an unreachable database would block all of its few threads.
 threads = ThreadPoolExecutor(1024, "tiebeam-sql")
 
 
@@ -37,9 +42,9 @@ class Connection:
         self.mode = mode
         self.is_open = True
         self.is_busy = False
-        """A statement may still be running. If `run` ends so, the connection is abandoned."""
+        """A statement may still be running. If this is still set when `run` ends, the pool calls `abandon`."""
         self.was_interrupted = False
-        """Then it is never used again, since the interrupt could reach the next statement."""
+        """If so it is never reused, since a late interrupt could hit the next statement."""
         self.opened = monotonic()
         self.deadline = math.inf
         """When its statement is overdue or, while it is idle, when it is closed."""
@@ -77,7 +82,7 @@ class WatchedConnection(Connection):
             self._is_watched = False
 
     def _receive(self) -> None:
-        """Take in what has arrived. Raise OSError at its end."""
+        """Read what has arrived. Raise OSError at the end of the stream."""
         raise NotImplementedError
 
     def _disconnect(self) -> None:

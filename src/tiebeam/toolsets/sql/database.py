@@ -21,7 +21,7 @@ async def open_database(
 ) -> AsyncIterator["Database"]:
     """Check the URL and the account, and keep connections for as long as the server runs."""
     try:
-        await engine.try_out(mode, time_limit, declared)
+        await engine.check_at_start(mode, time_limit, declared)
     except Failure as failure:
         raise DefinitionError(f"Cannot open the database {name}: {brief(failure.text)}") from None
     except ToolError as error:
@@ -39,7 +39,7 @@ class Database:
         self._engine, self._pool, self._time_limit = engine, pool, time_limit
 
     async def write(self, statement: Statement, values: Sequence[Any], caller: str) -> bytes:
-        """The same as `run`, after any other writer that the engine would have to wait for."""
+        """Like `run`, but queues behind other writes if the engine allows one writer at a time."""
         if not self._engine.has_one_writer:
             return await self.run(statement, values, caller)
         writers = self._pool.writers
@@ -55,8 +55,8 @@ class Database:
         if statement.is_quick and (result := await self._engine.run_at_once(statement, values)):
             return result
         pool, mode = self._pool, statement.mode
-        if not pool.turns.take(caller):
-            await pool.turns.wait(caller)
+        if not pool.slots.take(caller):
+            await pool.slots.wait(caller)
         connection = pool.take_idle(mode, caller)
         try:
             while True:
@@ -88,14 +88,14 @@ class Database:
     async def _connect(self, mode: Mode) -> Connection:
         try:
             return await self._engine.connect(mode, self._time_limit)
-        except Failure:  # The driver's words name the host and the account.
+        except Failure:  # The driver's message would reveal the host and the account.
             raise _unreachable() from None
 
     def _error(self, failure: Failure, statement: Statement) -> ToolError:
         fault, text = failure.fault, brief(failure.text)
-        may_stay = statement.mode == "write" and not self._engine.always_rolls_back
+        may_have_written = statement.mode == "write" and not self._engine.always_rolls_back
         limit = f"Its time_limit is {self._time_limit:g} s."
-        if fault == "TIMEOUT" and may_stay:
+        if fault == "TIMEOUT" and may_have_written:
             return lost(f"The statement was stopped. {limit}", harmless=False)
         if fault == "TIMEOUT":
             message = f"The statement was stopped and rolled back. {limit}"
@@ -104,7 +104,7 @@ class Database:
             return _unreachable()
         if fault == "lost":
             return lost("The connection to the database was lost.", harmless=statement.mode != "write")
-        if fault == "busy" and may_stay and statement.verb == "CALL":
+        if fault == "busy" and may_have_written and statement.verb == "CALL":
             return lost(f"The procedure was stopped: {text}", harmless=False)
         if fault == "busy":
             return lost(f"The statement was rolled back: {text}", harmless=True)

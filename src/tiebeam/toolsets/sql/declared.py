@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
-import msgspec
-
 from tiebeam import DefinitionError, Server
 from tiebeam.extension import Invocation, Json
 from tiebeam.toolkit import decode_exactly, defaults, did_you_mean
@@ -15,15 +13,11 @@ from tiebeam.toolsets.declaring import Parameters, from_base64, input_schema
 
 from .database import Database
 from .engine import Engine
+from .rows import as_result
 from .statement import Statement
 
 _WRITING = ("INSERT", "UPDATE", "DELETE", "REPLACE", "MERGE")
 _MAY_BE_ROUNDED = {float, list, dict}
-
-
-def as_result(encoded: bytes) -> Json:
-    """The server sends this as it is. A tool still declares `Json`, which gives it its output schema."""
-    return msgspec.Raw(encoded)  # type: ignore[return-value]
 
 
 def add_statement(server: Server, engine: Engine, options: Json) -> Statement:

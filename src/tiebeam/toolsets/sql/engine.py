@@ -14,6 +14,7 @@ from .statement import QUERIES, Declared, Mode, Statement
 
 Fetch = Callable[[str, str], Awaitable[list[Json]]]
 """Runs a statement of the catalog, with a value for :table."""
+_COMMENT = r"--[^\n]*|/\*.*?\*/"
 _READING = (*QUERIES, "SHOW", "EXPLAIN", "DESCRIBE", "DESC")
 
 
@@ -55,7 +56,7 @@ class Engine:
         """Raises Failure, or ToolError for an account that is too powerful for the free query."""
         raise NotImplementedError
 
-    async def try_out(self, mode: Mode, time_limit: float, declared: Declared) -> None:
+    async def check_at_start(self, mode: Mode, time_limit: float, declared: Declared) -> None:
         """Fail at start-up if the database cannot be used, or would misread a declared statement."""
         (await self.connect(mode, time_limit)).close()
 
@@ -75,7 +76,7 @@ class Engine:
         def replace(match: re.Match[str]) -> str:
             return self.placeholder(match, names, match["name"] in identities) if match["name"] else match[0]
 
-        tokens = rf"{self.quoted}|--[^\n]*|/\*.*?\*/|::+|(?<![\w\]]):(?P<name>[A-Za-z_]\w*)"
+        tokens = rf"{self.quoted}|{_COMMENT}|::+|(?<![\w\]]):(?P<name>[A-Za-z_]\w*)"
         text = re.sub(tokens, replace, self.escape(text), flags=re.DOTALL)
         return Statement(text, mode, max_rows, names, max_size)
 
@@ -88,7 +89,7 @@ class Engine:
 
     def check_array(self, text: str, name: str) -> None:
         """An array is bound as one value, so IN would silently compare with the whole of it."""
-        code = re.sub(rf"{self.quoted}|--[^\n]*|/\*.*?\*/", " ", text, flags=re.DOTALL)
+        code = re.sub(rf"{self.quoted}|{_COMMENT}", " ", text, flags=re.DOTALL)
         if re.search(rf"(?i:\bIN\s*(?:\((?!\s*SELECT\b)(?:[^()]*,)?\s*)?):{name}\b(?!\s*[\[:-])", code):
             right = self.membership.replace(":name", f":{name}")
             raise DefinitionError(f"IN (:{name}) does not look inside an array. Write it as in: {right}")
@@ -106,11 +107,11 @@ def with_json_text(values: Sequence[Any]) -> list[Any]:
     return [encode_exactly(each).decode() if type(each) in (dict, list) else each for each in values]
 
 
-def refuse_powers(powers: Sequence[str]) -> None:
-    """`powers` are what the account can do beyond the reach of a read-only transaction."""
-    if powers:
+def refuse_privileged(privileges: Sequence[str]) -> None:
+    """Refuse an account with privileges that a read-only transaction does not restrain."""
+    if privileges:
         raise ToolError(
-            f"query = true needs an ordinary account, and this one is privileged ({', '.join(powers)}): a "
+            f"query = true needs an ordinary account, and this one is privileged ({', '.join(privileges)}): a "
             "read-only transaction does not stop what it can do. Make an account that may only SELECT.",
             code="READ_ONLY",
         )

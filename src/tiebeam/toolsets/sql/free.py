@@ -8,8 +8,8 @@ from tiebeam import Context, Server, ToolError
 from tiebeam.extension import Json
 
 from .database import Database
-from .declared import as_result
 from .engine import Engine
+from .rows import as_result
 from .schema import Schema
 from .statement import Statement
 

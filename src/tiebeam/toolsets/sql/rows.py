@@ -1,6 +1,6 @@
 """Rows as JSON that loses nothing, up to limits that the result names.
 
-Rows are checked and encoded a batch at a time, in C. Python looks only at the columns that hold an odd value.
+Rows are checked and encoded a batch at a time, in C. Python looks only at columns with a value that needs converting.
 """
 
 import base64
@@ -14,6 +14,8 @@ from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
+
+from tiebeam.extension import Json
 
 MAX_SIZE = 8 * 1024 * 1024
 """Bytes of rows in a result."""
@@ -93,6 +95,11 @@ def _distinct(names: Sequence[str]) -> list[str]:
             counts[name] += 1
         labels.append(name if counts[name] == 1 else f"{name}_{counts[name]}")
     return labels
+
+
+def as_result(encoded: bytes) -> Json:
+    """The server sends this as it is. A tool still declares `Json`, which gives it its output schema."""
+    return msgspec.Raw(encoded)  # type: ignore[return-value]
 
 
 def whole_result(columns: Columns, rows: Sequence[Row], max_rows: int, max_size: int) -> bytes:

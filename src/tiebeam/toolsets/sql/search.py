@@ -20,7 +20,7 @@ def _stems(text: str) -> list[str]:
 
 
 def _has(text: str, stem: str) -> bool:
-    """A short word must start one: "vat" is not in "private". Other scripts may have no spaces."""
+    """A short ASCII stem must start a word, so "vat" is not in "private". Other scripts may have no spaces."""
     if stem not in text.casefold():
         return False
     return len(stem) > 3 or not stem.isascii() or any(each.startswith(stem) for each in _stems(text))

@@ -47,7 +47,7 @@ class Statement:
     def is_plain(self) -> bool:
         """It names no function or variable that could change the session, so nothing needs undoing after it.
 
-        This errs towards no: a bracket in a string, or any comment, is enough.
+        When in doubt it is False: a bracket in a string, or any comment, is enough for that.
         """
         if self.mode == "write" or self.verb not in QUERIES or re.search(r"[@#]|--|/\*", self.text):
             return False

@@ -8,7 +8,7 @@ from tiebeam import ToolError
 from tiebeam.toolkit import needs_extra
 
 from ..connection import Connection, Failure, in_thread
-from ..engine import Catalog, Engine, Fetch, refuse_powers
+from ..engine import Catalog, Engine, Fetch, refuse_privileged
 from ..statement import Mode
 from .url import options_for
 
@@ -18,7 +18,7 @@ with needs_extra("mysql"):
 
     from .connection import MysqlConnection
 
-_POWERS = r"\b(?:ALL PRIVILEGES|SUPER|FILE|SYSTEM_VARIABLES_ADMIN)\b"
+_PRIVILEGES = r"\b(?:ALL PRIVILEGES|SUPER|FILE|SYSTEM_VARIABLES_ADMIN)\b"
 _STORAGE_DETAILS = re.compile(
     r"(?m)(?<=^\)) ENGINE=InnoDB(?: AUTO_INCREMENT=\d+)?(?: DEFAULT CHARSET=\w+)?"
     r"|(?<=^CREATE) ALGORITHM=\w+ DEFINER=.+? SQL SECURITY \w+|(?<=^  )CONSTRAINT `[^`]+` |(?<=\n)  "
@@ -50,9 +50,8 @@ class _Catalog(Catalog):
     async def definition(self, fetch: Fetch, table: str) -> str | None:
         try:
             [shown] = await fetch(f"SHOW CREATE TABLE `{table.replace('`', '``')}`", table)
-        except (
-            ToolError
-        ) as error:  # It takes more than the right to select from a view, or from some columns.
+        except ToolError as error:
+            # SHOW CREATE is refused to an account that may only select from the view, or from some columns.
             if error.code != "SQL_ERROR":
                 raise
             return None
@@ -84,7 +83,8 @@ class Mysql(Engine):
     def _connect(self, mode: Mode, time_limit: float) -> tuple[Any, list[str]]:
         driver: Any = pymysql.connect(**self._options)
         try:
-            # A hint can lift this limit, but not the watchdog's, which in turn cannot kill another's procedure.
+            # Both limits are needed. An optimizer hint can lift this one, and the pool's watchdog cannot kill
+            # a procedure that runs as another account.
             if "mariadb" in driver.get_server_info().lower():
                 limit = f"max_statement_time = {time_limit}"
             else:
@@ -95,8 +95,8 @@ class Mysql(Engine):
                 if mode == "free":
                     cursor.execute("SHOW GRANTS")
                     grants = [re.match(r"GRANT (.*?) ON \*\.\* TO ", grant) for (grant,) in cursor]
-                    refuse_powers(
-                        [power for grant in grants if grant for power in re.findall(_POWERS, grant[1])]
+                    refuse_privileged(
+                        [name for grant in grants if grant for name in re.findall(_PRIVILEGES, grant[1])]
                     )
                 for statement in setup:
                     cursor.execute(statement)

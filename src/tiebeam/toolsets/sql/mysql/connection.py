@@ -15,7 +15,7 @@ from ..engine import with_json_text
 from ..rows import Page
 from ..statement import Mode, Statement
 from . import packets
-from .packets import END, ERROR, OK, VAST
+from .packets import END, ERROR, OK, OVERSIZED
 
 _QUERY, _QUIT, _RESET = b"\x03", b"\x01", b"\x1f"
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
@@ -53,10 +53,10 @@ class MysqlConnection(WatchedConnection):
         try:
             await self._execute(text, page)
         except Failure:
-            await self._tidy(statement)
+            await self._undo_read(statement)
             raise
         if not statement.is_plain:
-            await self._tidy(statement)
+            await self._undo_read(statement)
 
     async def _write(self, text: str, page: Page) -> None:
         self._readable()  # A write that is sent to a dead connection has an unknown outcome.
@@ -68,21 +68,21 @@ class MysqlConnection(WatchedConnection):
                 raise Failure("TIMEOUT")
             await self._execute("COMMIT")
         except Failure:
-            await self._quietly("ROLLBACK")
+            await self._clean_up("ROLLBACK")
             raise
 
-    async def _tidy(self, statement: Statement) -> None:
-        """Leave nothing in the session of what a read did."""
+    async def _undo_read(self, statement: Statement) -> None:
+        """Clear any state that a read left in the session."""
         if self.is_busy or statement.is_plain:
             return
         if self.mode == "free":
             self._row_limit = 0
-            await self._quietly(None, *self._setup)
+            await self._clean_up(None, *self._setup)
         elif self._driver.server_status & SERVER_STATUS.SERVER_STATUS_IN_TRANS:
-            await self._quietly("ROLLBACK")
+            await self._clean_up("ROLLBACK")
 
-    async def _quietly(self, *statements: str | None) -> None:
-        """If these fail the connection is closed, which does as well."""
+    async def _clean_up(self, *statements: str | None) -> None:
+        """Run clean-up statements. If one fails, close the connection, which cleans up too."""
         try:
             for text in statements:
                 await self._execute(text)
@@ -118,7 +118,7 @@ class MysqlConnection(WatchedConnection):
         self.is_busy = False
 
     async def _read_rows(self, width: int, page: Page) -> int | None:
-        """The server's status after them, or None if the rest is not worth waiting for."""
+        """Returns the server's status after the last row, or None if the page filled up before that."""
         queue = self._packets
         while len(queue) <= width:
             if queue and queue[-1][0] == ERROR:
@@ -130,7 +130,7 @@ class MysqlConnection(WatchedConnection):
             rows, last = [], None
             while queue:
                 packet = queue.popleft()
-                if packet[0] >= END:  # No row that fits a packet starts so.
+                if packet[0] >= END:  # No row that fits in one packet starts with these bytes.
                     last = packet
                     break
                 rows.append(packet)
@@ -138,7 +138,7 @@ class MysqlConnection(WatchedConnection):
                 page.leave_out(len(rows))
             elif rows:
                 page.add(layout.columns, layout.read(rows))
-            if last is VAST:
+            if last is OVERSIZED:
                 page.leave_out()
             elif last is not None:
                 if last[0] == ERROR:
@@ -172,7 +172,7 @@ class MysqlConnection(WatchedConnection):
             data = self._socket.recv(65536)
         except _WOULD_BLOCK:
             return
-        if not (data and self.is_busy):  # A server speaks unasked only to say goodbye.
+        if not (data and self.is_busy):  # A server sends unasked data only before it closes.
             raise ConnectionError
         self._splitter.feed(data)
 

@@ -1,6 +1,6 @@
 """The answers of MySQL's text protocol, without any I/O.
 
-PyMySQL logs in. Its reader would need a thread for each call, take a vast row in whole, and fail on one odd text.
+PyMySQL logs in. Its reader would need a thread for each call, buffer a huge row whole, and fail on invalid UTF-8.
 """
 
 import functools
@@ -15,8 +15,8 @@ from ..rows import Columns, Row, columns_named, text_or_bytes
 MAX_PAYLOAD = 0xFFFFFF
 """A longer message goes on in further packets."""
 OK, END, ERROR = 0x00, 0xFE, 0xFF
-VAST = b"\xfe vast"
-"""Stands for a row of over one packet, which is never kept."""
+OVERSIZED = b"\xfe oversized"
+"""Stands in for a row that spans several packets. Such a row is dropped as it arrives."""
 _NULL, _BINARY_CHARSET = 0xFB, 63
 _WIDTHS = {0xFC: 2, 0xFD: 3, 0xFE: 8}
 _NUMBERS: dict[int, Callable[[bytes], Any]] = {
@@ -58,7 +58,7 @@ class Splitter:
             end = at + 4 + length
             if length == MAX_PAYLOAD or self._is_continued:
                 if not self._is_continued:
-                    keep(VAST)
+                    keep(OVERSIZED)
                 self._is_continued = length == MAX_PAYLOAD
             elif end > size:
                 self._needed = 4 + length
@@ -124,7 +124,7 @@ def _read_column(packet: bytes) -> tuple[str, Callable[[bytes], Any]]:
 
 
 def _read_bits(width: int, is_expression: bool, data: bytes) -> int:
-    """A column sends its bits, and some expressions over it send digits. Only MariaDB says which."""
+    """A BIT column arrives as raw bits, but some expressions over it as digits. Only MariaDB flags those."""
     bits = int.from_bytes(data)
     can_be_bits = not is_expression and len(data) == (width + 7) // 8 and bits >> width == 0
     return int(data) if data.isdigit() and not can_be_bits else bits

@@ -1,4 +1,4 @@
-"""A MySQL URL as PyMySQL's options. Each client library has its own words for TLS, and hosts print them all."""
+"""A MySQL URL as PyMySQL's options. It accepts the TLS options of the common client libraries."""
 
 import ssl
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""PostgreSQL. The extended protocol takes one statement alone, so none can end its read-only transaction."""
+"""PostgreSQL. The extended protocol takes only one statement, so none can end its read-only transaction."""
 
 import re
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 from tiebeam.toolkit import needs_extra
 
 from ..connection import Connection, Failure, in_thread
-from ..engine import Engine, refuse_powers
+from ..engine import Engine, refuse_privileged
 from ..statement import Mode
 from .catalog import PostgresCatalog
 from .guard import QUOTED
@@ -21,7 +21,7 @@ with needs_extra("postgres"):
     from .url import Address
     from .values import loaders
 
-_POWERS = """
+_PRIVILEGES = """
     SELECT CASE WHEN rolsuper THEN 'superuser' ELSE rolname::text END FROM pg_roles
     WHERE pg_has_role(session_user, oid, 'MEMBER') AND (rolsuper OR rolreplication OR rolname IN
         ('pg_read_server_files', 'pg_write_server_files', 'pg_execute_server_program', 'pg_signal_backend'))
@@ -57,9 +57,9 @@ class Postgres(Engine):
         driver = psycopg.connect(autocommit=True, prepare_threshold=None, **self._address.options)
         try:
             if mode == "free":
-                refuse_powers([name for (name,) in driver.execute(_POWERS)])
+                refuse_privileged([name for (name,) in driver.execute(_PRIVILEGES)])
             [(process, is_unchecked, arrays)] = driver.execute(_SESSION)
-            # A pooler tells its clients a number of its own, since their sessions change.
+            # A pooler reports a made-up process id at login, so a mismatch reveals one.
             is_pooled = self._address.is_pooled or process != driver.info.backend_pid
             settings = {
                 "statement_timeout": str(min(max(round(time_limit * 1000), 1), 2**31 - 1)),
@@ -88,7 +88,7 @@ class Postgres(Engine):
         name, text = use["name"], use.string
         # The server takes a parameter's type from its first use, and a test for NULL gives it none.
         if _NULL_TEST.match(text, use.end()) and _CONDITION_START.search(text, 0, use.start()):
-            names.append(_Tested(name))
+            names.append(_NullTested(name))
             return f"${len(names)}::text"
         own = [at for at, each in enumerate(names) if each == name and type(each) is str]
         if not own:
@@ -96,5 +96,5 @@ class Postgres(Engine):
         return f"${own[0] + 1 if own else len(names)}"
 
 
-class _Tested(str):
+class _NullTested(str):
     """The name of a parameter whose placeholder is only tested for NULL."""

@@ -1,6 +1,6 @@
 """One connection to PostgreSQL, in libpq's pipeline mode: a call is one write to the socket and one answer.
 
-A connection of our own keeps its settings and prepared statements. Behind a pooler such as PgBouncer, the next
+A direct connection keeps its settings and prepared statements. Behind a pooler such as PgBouncer, the next
 transaction may run in another session, so each call brings its settings along and leaves nothing.
 """
 
@@ -20,14 +20,14 @@ from ..connection import CONNECT_TIMEOUT, Failure, WatchedConnection, in_thread
 from ..rows import Page, Row, columns_named
 from ..statement import QUERIES, Mode, Statement
 from .errors import failure_of, is_outdated, state_of
-from .guard import VAST, guarded
+from .guard import OVERSIZED, guarded
 from .values import encode, encode_list
 
 MAX_PREPARED = 256
 _MAX_CHUNK_ROWS, _CHUNK_SIZE = 128, 1024 * 1024
 """libpq gathers a chunk before any of it can be measured, so a statement with large rows gets small chunks."""
 _MAX_UNMEASURED = 4
-"""Times the size of a result."""
+"""How much libpq may buffer without yielding a row, as a multiple of a result's size limit."""
 _BYTES_RECEIVED = slice(128, 136)
 """Where Linux's `tcp_info` has `tcpi_bytes_received`."""
 _HAS_CHUNKS = psycopg.capabilities.has_stream_chunked()
@@ -36,21 +36,21 @@ _COMMANDS = {
     text: b"tiebeam_command%d" % at
     for at, text in enumerate((b"BEGIN", b"BEGIN READ ONLY", b"COMMIT", _UNLOCK))
 }
-"""Their names in a session of our own. ROLLBACK has none, so that it works whatever became of these."""
+"""Their prepared names on a direct connection. ROLLBACK is never prepared, so it works even after DEALLOCATE."""
 _SYNC, _ERROR = int(ExecStatus.PIPELINE_SYNC), int(ExecStatus.FATAL_ERROR)
 _ROWS = {int(each) for each in (ExecStatus.TUPLES_OK, ExecStatus.TUPLES_CHUNK, ExecStatus.SINGLE_TUPLE)}
 _COPY = {ExecStatus.COPY_IN, ExecStatus.COPY_OUT, ExecStatus.COPY_BOTH}
 
 
 def prepare_commands(driver: psycopg.Connection[Any]) -> None:
-    """Blocks. For a session of our own."""
+    """Blocks. Only for a direct connection, not one through a pooler."""
     for text, name in _COMMANDS.items():
         if (result := driver.pgconn.prepare(name, text)).status == _ERROR:
             raise failure_of(result)
 
 
 class _Query:
-    """A statement as this connection knows it. Without a name, it is not kept."""
+    """A statement on one connection. With a name it is prepared once and reused."""
 
     def __init__(self, statement: Statement, name: bytes, adapters: AdaptersMap) -> None:
         if "\0" in statement.text:  # libpq would end the statement there.
@@ -77,7 +77,7 @@ class PostgresConnection(WatchedConnection):
     def __init__(
         self, mode: Mode, driver: psycopg.Connection[Any], adapters: AdaptersMap, local_settings: bytes | None
     ) -> None:
-        """`local_settings` is the statement that sets up each transaction, if the session is not our own."""
+        """`local_settings` is the statement that sets up each transaction, if there is a pooler."""
         self._driver, self._pg, self._adapters = driver, driver.pgconn, adapters
         self._is_encrypted = self._pg.ssl_in_use
         self._commands = _COMMANDS if local_settings is None else {}
@@ -134,8 +134,8 @@ class PostgresConnection(WatchedConnection):
             statement.row_size = page.size // page.count + 1
 
     def _check_alive(self) -> None:
-        """A write that is sent to a dead connection has an unknown outcome. A server says goodbye, then closes."""
-        for _ in range(2):
+        """A write that is sent to a dead connection has an unknown outcome."""
+        for _ in range(2):  # A closing server sends an error first, so the end shows only in a second read.
             self._readable()
             if not self.is_open:
                 raise Failure("stale")
@@ -181,7 +181,7 @@ class PostgresConnection(WatchedConnection):
         if not (query.name or query.is_guarded):
             pg.send_query_params(statement.text.encode(), texts, types)
             return 0
-        # For a guarded query, this makes an error speak of the caller's own text.
+        # A guarded query is first prepared unwrapped, so that an error refers to the caller's own text.
         pg.send_prepare(query.name, statement.text.encode(), types)
         if query.is_guarded:
             pg.send_query_params(guarded(statement), None)
@@ -210,7 +210,7 @@ class PostgresConnection(WatchedConnection):
                     mark = mark or self._bytes_received()
                     if self._bytes_received() - mark > _MAX_UNMEASURED * statement.max_size:
                         self._give_up(statement, page)
-                    # The one row that is too many is the last of a guarded query.
+                    # A guarded query ends by itself after one surplus row, so it need not be stopped.
                     if page.is_full and not (query.is_guarded and page.seen > statement.max_rows):
                         return 0, None  # Still busy, so the pool stops the statement.
                 has_waited = True
@@ -249,7 +249,7 @@ class PostgresConnection(WatchedConnection):
         return 0
 
     def _give_up(self, statement: Statement, page: Page) -> None:
-        """Far more has come than a result may hold, and libpq has yet to hand out any of it."""
+        """libpq has buffered far more than a result may hold, without yielding a row."""
         if self._is_chunked:  # The first rows of the chunk may fit, so start over with single rows.
             statement.row_size = _CHUNK_SIZE
             self.close()
@@ -264,7 +264,7 @@ class PostgresConnection(WatchedConnection):
             self._pg.set_single_row_mode()
 
     def _is_still_busy(self) -> bool:
-        """TLS may hold the rest of a record, of which the socket shows nothing."""
+        """OpenSSL may have buffered the rest of a record, and then the socket does not become readable."""
         self._pg.consume_input()
         return bool(self._pg.is_busy())
 
@@ -274,7 +274,7 @@ class PostgresConnection(WatchedConnection):
             raise Failure("lost")
 
     async def _results(self) -> list[PGresult]:
-        """Send a pipeline of commands that have no rows to speak of."""
+        """Send a pipeline of commands whose results are small, and collect those."""
         pg, results = self._pg, list[PGresult]()
         pg.pipeline_sync()
         while pg.flush():
@@ -308,7 +308,7 @@ class PostgresConnection(WatchedConnection):
         with contextlib.suppress(Failure, psycopg.Error):  # It is rolled back either way.
             await self._roll_back()
         if query.is_guarded and place == 0:
-            if VAST in failure.text:
+            if OVERSIZED in failure.text:
                 page.leave_out()
                 return
             if state in ("0A000", "42601") and re.search("data-modifying|INTO", failure.text):

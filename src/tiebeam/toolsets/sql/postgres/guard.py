@@ -8,20 +8,21 @@ QUOTED = (
     r"""(?<![\w$])[eE]'(?:[^'\\]|\\.|'')*+'|'[^']*+'|["][^"]*+["]"""
     r"|(?<![\w$])(?P<tag>\$(?:[^\W\d]\w*+)?\$).*?(?:(?P=tag)|\Z)"
 )
-VAST = "tiebeam: vast row"
+OVERSIZED = "tiebeam: oversized row"
 """Part of the error with which a guarded query ends at a row that is too large."""
 _TOKEN = re.compile(rf"{QUOTED}|--[^\r\n]*+|/\*|;", re.DOTALL)
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 
 
 def guarded(statement: Statement) -> bytes:
-    """The same query, from which the server sends no surplus row and no vast one."""
+    """The same query, from which the server sends at most one surplus row, and no oversized one."""
     text = _before_semicolon(statement.text)
-    # A row's text is up to twice as long as its JSON. The cast fails, and names the row so that it is not done early.
+    # A row's text is up to twice as long as its JSON. An oversized row ends the query with a failing cast, whose
+    # operand includes the row's size so that the planner cannot evaluate it in advance.
     size = "pg_catalog.octet_length(CAST(tiebeam_row.* AS pg_catalog.text))"
     return (
         f"SELECT * FROM (SELECT * FROM (\n{text}\n) AS query LIMIT {statement.max_rows + 1}) AS tiebeam_row WHERE CASE "
-        f"WHEN {size} <= {2 * statement.max_size} THEN true ELSE CAST('{VAST} ' || {size} AS pg_catalog.bool) END"
+        f"WHEN {size} <= {2 * statement.max_size} THEN true ELSE CAST('{OVERSIZED} ' || {size} AS pg_catalog.bool) END"
     ).encode()
 
 

@@ -95,9 +95,8 @@ def encode(value: Any) -> tuple[int, bytes | None]:
     """The type and text of a parameter. An object is JSON."""
     kind = type(value)
     if kind is int:  # Typed as a literal would be. The smallest type that fits would overflow in 200 * 200.
-        return _INT4 if -(2**31) <= value < 2**31 else _INT8 if -(
-            2**63
-        ) <= value < 2**63 else _NUMERIC, b"%d" % value
+        oid = _INT4 if -(2**31) <= value < 2**31 else _INT8 if -(2**63) <= value < 2**63 else _NUMERIC
+        return oid, b"%d" % value
     if kind is str:
         if "\0" in value:  # libpq would end the value there.
             raise Failure("SQL_ERROR", "PostgreSQL's text cannot hold the character U+0000.")

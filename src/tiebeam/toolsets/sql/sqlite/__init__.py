@@ -78,10 +78,10 @@ class Sqlite(Engine):
             return Writer(*self._place)
         return Reader(mode, await in_thread(start_reader, *self._place))
 
-    async def try_out(self, mode: Mode, time_limit: float, declared: Declared) -> None:
-        await in_thread(self._try_out, declared)
+    async def check_at_start(self, mode: Mode, time_limit: float, declared: Declared) -> None:
+        await in_thread(self._check, declared)
 
-    def _try_out(self, declared: Declared) -> None:
+    def _check(self, declared: Declared) -> None:
         with contextlib.closing(Session(*self._place)) as session:
             connection = None
             try:
@@ -112,7 +112,7 @@ class Sqlite(Engine):
         return "?"
 
     def screen(self, statement: Statement) -> None:
-        """The authorizer sees all."""
+        """Nothing to do: the authorizer checks every action of the statement."""
 
 
 def _check_quoted_names(connection: sqlite3.Connection, declared: Declared) -> None:

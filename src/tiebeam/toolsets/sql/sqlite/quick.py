@@ -18,7 +18,7 @@ from .session import ERRORS, Session
 QUICK = 0.002
 """Seconds. A declared read that took less is tried on the event loop, and is stopped there after twice as long."""
 _MAX_QUICK_VALUE = 16 * 1024
-"""Bytes. The clock is read only between function calls, and some take the square of a value's length."""
+"""Bytes. The clock is read only between function calls, and some take time quadratic in a value's length."""
 
 
 def _refuse(*_: object) -> None:
@@ -33,7 +33,7 @@ class QuickReader(Session):
         self._loop = asyncio.get_running_loop()
         self._give_up = math.inf
         self._waiting: deque[tuple[Statement, Sequence[Any], asyncio.Future[bytes | None]]] = deque()
-        self._suspects: set[Statement] = set()
+        self._slow_once: set[Statement] = set()
 
     def _configure(self, connection: sqlite3.Connection) -> None:
         connection.execute("PRAGMA busy_timeout = 0")
@@ -52,7 +52,7 @@ class QuickReader(Session):
     def _run_waiting(self) -> None:
         """Reads that wait together share a transaction, since taking its lock costs more than a lookup.
 
-        It begins after all of them have arrived and ends before any other code runs, so none can tell.
+        It begins after all of them have arrived and ends before any other code runs, so the sharing is invisible.
         """
         waiting, pause = self._waiting, perf_counter() + QUICK
         with self._transaction(is_shared=len(waiting) > 1) as cursor:
@@ -86,19 +86,19 @@ class QuickReader(Session):
         try:
             rows = cursor.execute(statement.text, bindable(values)).fetchmany(statement.max_rows + 1)
         except ERRORS:
-            self._blame(statement)
+            self._note_slow_run(statement)
             return None
         if perf_counter() > self._give_up:
-            self._blame(statement)
-        elif self._suspects:
-            self._suspects.discard(statement)
+            self._note_slow_run(statement)
+        elif self._slow_once:
+            self._slow_once.discard(statement)
         columns = _columns_described(cursor.description or ())
         return whole_result(columns, rows, statement.max_rows, statement.max_size)
 
-    def _blame(self, statement: Statement) -> None:
-        """Once may be the machine's doing. Twice in a row, it stays off the loop until it proves quick again."""
-        statement.is_quick = statement not in self._suspects
-        self._suspects ^= {statement}
+    def _note_slow_run(self, statement: Statement) -> None:
+        """One slow run may be a busy machine. After two in a row it leaves the loop, until it proves quick again."""
+        statement.is_quick = statement not in self._slow_once
+        self._slow_once ^= {statement}
 
 
 @functools.lru_cache(256)

@@ -19,7 +19,7 @@ from typing import Any
 BUSY_TIMEOUT = 5
 MAX_VALUE_SIZE = 64 * 1024 * 1024
 MAX_MEMORY = 192 * 1024 * 1024
-"""That SQLite may take in a reading process. A large sort goes to temporary files, and needs little."""
+"""Bytes that SQLite may use in a reading process. A large sort goes to temporary files, and needs little."""
 HEADER = 8
 """Bytes before each message, which hold its length."""
 _READS = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
@@ -34,7 +34,7 @@ _SETTING_PRAGMAS = {
     "module_list", "page_count", "page_size", "pragma_list", "query_only", "recursive_triggers", "schema_version",
     "secure_delete", "synchronous", "temp_store", "trusted_schema", "user_version", "wal_autocheckpoint",
 }  # fmt: skip
-"""These only answer, as long as they are given no value."""
+"""These only read, as long as they are given no value."""
 _TOKEN = r"""(?s)'[^']*'?|`[^`]*`?|\[[^\]]*\]?|--[^\n]*|/\*.*?(?:\*/|\Z)|((?:"[^"]*+")++)"""
 QUOTES_HINT = "Double quotes are for names. Put text in single quotes."
 ERRORS = (sqlite3.Error, OverflowError, ValueError, MemoryError)
@@ -52,6 +52,7 @@ def _authorize(action: int, subject: str | None, value: str | None, *_: object) 
 
 
 def _any_text(data: bytes) -> str | bytes:
+    """A copy of `rows.text_or_bytes`, which this script cannot import."""
     with contextlib.suppress(UnicodeDecodeError):
         return data.decode()
     return data
@@ -82,7 +83,7 @@ class Session:
         connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_SIZE)
         self._configure(connection)
         if self._writes:
-            connection.text_factory = _any_text  # A write cannot be run again to get past one odd text.
+            connection.text_factory = _any_text  # A write cannot be run again after invalid UTF-8.
             connection.execute("PRAGMA foreign_keys = ON")
         else:
             connection.execute("PRAGMA query_only = ON")  # Temporary tables are outside mode=ro.
@@ -168,12 +169,12 @@ def _serve(path: str, uri: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C is for the server, which lets running calls finish.
     reader, deadline = _Reader(path, uri), float("inf")
 
-    def outlive_no_deadline() -> None:  # In case the server was killed, and so cannot end this process.
+    def exit_after_deadline() -> None:  # In case the server was killed, and so cannot end this process.
         while time.monotonic() < deadline:
             time.sleep(1)
         os._exit(1)
 
-    threading.Thread(target=outlive_no_deadline, daemon=True).start()
+    threading.Thread(target=exit_after_deadline, daemon=True).start()
     while header := sys.stdin.buffer.read(HEADER):
         seconds, *request = marshal.loads(sys.stdin.buffer.read(int.from_bytes(header)))
         deadline = time.monotonic() + seconds + 1
