@@ -20,7 +20,7 @@ class ScopedHeaders(dict[bytes, bytes]):
     __slots__ = ("agrees_with", "scope")
     scope: Any
     agrees_with: tuple[str | None, ...]
-    """What the last body that passed `check_standard` said. Requests that repeat a head share its headers."""
+    """The last body values that passed `check_standard`. Requests that repeat a head can skip that check."""
 
 
 _NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}

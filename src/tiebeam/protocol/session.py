@@ -46,6 +46,7 @@ class Session:
         return names
 
     def apply(self, name: str, value: str | None) -> None:
+        """Apply a stored change: `ended`, `level`, or `uri:...`, where None unsubscribes."""
         if name == "ended":
             self.ended = True
         elif name == "level" and value:

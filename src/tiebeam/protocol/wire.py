@@ -96,7 +96,7 @@ def insufficient_scope(subject: str, scopes: frozenset[str]) -> RpcError:
 
 
 def unavailable(error: ToolError) -> RpcError:
-    """A failure that is no tool's outcome, since the request could not be served at all."""
+    """The error as JSON-RPC with status 503, for a request that could not be served at all."""
     fields = {name: getattr(error, name) for name in ("retryable", "retry_after", "reference", "hint")}
     return RpcError(INTERNAL_ERROR, error.code, error.message, status=503, **fields)
 

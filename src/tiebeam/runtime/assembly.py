@@ -18,7 +18,7 @@ from tiebeam.runtime.listening import ListeningMethods
 from tiebeam.runtime.methods import Methods
 from tiebeam.runtime.questions.asking import Asking, WaitingRoom
 from tiebeam.runtime.questions.handshake import HandshakeDelivery
-from tiebeam.runtime.questions.retries import Retries
+from tiebeam.runtime.questions.round_retries import RoundRetries
 from tiebeam.runtime.questions.rounds import RoundDelivery
 from tiebeam.runtime.sessions import Sessions
 from tiebeam.runtime.steps.chain import Chains
@@ -60,7 +60,7 @@ class Runtime:
         self.subscriptions = Subscriptions(worker, resource_cache)
         self.sessions = Sessions(settings, cluster, calls, self.subscriptions)
         listening = ListeningMethods(worker, self.sessions, self.subscriptions, extensions)
-        retries = Retries(cluster, calls, asking, rounds, self._chains.begin)
+        retries = RoundRetries(cluster, calls, asking, rounds, self._chains.begin)
         self.methods = Methods(worker, self._chains, retries, extensions, self.subscriptions, listening)
         self.dispatcher = Dispatcher(settings, log, calls, self.methods, Cancels(calls, cluster), handshake)
 

@@ -37,7 +37,7 @@ from tiebeam.settings import Settings
 
 T = TypeVar("T")
 LARGE = 64 * 1024
-"""Bytes past which a reply must find room in the account of memory."""
+"""Bytes past which a reply counts against `max_memory`."""
 _SEVERITY = {level: rank for rank, level in enumerate(get_args(LogLevel))}
 _CANCELLED = (asyncio.CancelledError, concurrent.futures.CancelledError)
 
@@ -56,7 +56,7 @@ class Arguments(Struct, frozen=True):
 
 
 class Abandonment(Struct):
-    """A part of a call that knows better than the core what it has done, should it be given up."""
+    """Attach this to a call to choose the error that the client gets if the call is abandoned."""
 
     error: Callable[[str, str], ToolError]
     """Takes the code and the message."""
@@ -109,7 +109,7 @@ class Call:
     timeout: float = math.inf
     deadline: float = math.inf
     due: float = math.inf
-    """When it times out. That is the deadline, once that is enforced."""
+    """The deadline as `Deadlines` sees it: infinite until the work has begun."""
     work: asyncio.Task[None] | None = None
     """Runs its steps."""
 
@@ -117,7 +117,7 @@ class Call:
     _shields: int = 1
     _side_work: int = 0
     _reference: str | None = None
-    """By which an operator finds a keyed write whose outcome is unknown."""
+    """The id by which an operator finds a keyed write whose outcome is unknown."""
     _holds_memory: bool = False
     _progress: Progress | None = None
     _parts: dict[type, Any] | None = None
@@ -242,7 +242,7 @@ class Call:
         return part
 
     def note_edited_arguments(self, data: bytes) -> None:
-        """So that the log of a crash masks the secrets among them."""
+        """Keep the arguments as middleware changed them, so that a crash log masks their secrets too."""
         self._edited_arguments = data
 
     # Time
@@ -295,6 +295,11 @@ class Call:
                 callback()
             if self.work and not self._shields:
                 self.work.cancel()
+
+    def raise_if_stopped(self) -> None:
+        """Call this before starting more work: a call that was stopped while shielded was not interrupted."""
+        if self.stopped and not self.protected:
+            raise asyncio.CancelledError
 
     def on_stop(self, callback: Callback) -> None:
         self._on_stop += (callback,)

@@ -30,7 +30,7 @@ class Calls:
         self.catalog = catalog
         self.loop = asyncio.get_running_loop()
         self.running: set[Call] = set()
-        """All whose work has not ended, answered or not."""
+        """The calls whose work has not ended, answered or not."""
         self.before_replies: set[asyncio.Task[Any]] = set()
         self.deadlines = Deadlines(self.running)
         self.slots = Shares(settings.max_calls)
@@ -76,7 +76,7 @@ class Calls:
         work.add_done_callback(self.before_replies.discard)
 
     def on_drain(self, callback: Callback) -> None:
-        """It should end what would otherwise stay open for ever, and is called again until all calls have."""
+        """The callback should end what would stay open for ever. It is called repeatedly during the drain."""
         self._on_drain.append(callback)
 
     def drain(self) -> None:

@@ -1,6 +1,5 @@
 """What `ctx.step` runs through. By itself it keeps nothing; an extension that resumes work attaches its own."""
 
-import asyncio
 import contextlib
 import inspect
 from collections.abc import Callable, Iterator
@@ -30,8 +29,7 @@ class Checkpoint:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         # This is where a thread, which cannot be interrupted, learns that its call has stopped.
-        if self._call.stopped and not self._call.protected:
-            raise asyncio.CancelledError
+        self._call.raise_if_stopped()
         yield
 
     async def run(self, threads: Threads, work: Callable[[], Any]) -> Any:

@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Protocol
 
 _SHORTEST_PAUSE = 0.01
-"""Between two checks of every call, however many are about to miss their deadlines."""
+"""Seconds between two checks. Each scans every call, so near deadlines share one."""
 
 
 class Timed(Protocol):

@@ -116,7 +116,7 @@ class Dispatcher:
         headers: Headers | None,
         unreadable: Unreadable,
     ) -> Call | None:
-        """It may still be a batch, or a request whose params are not the core's to judge."""
+        """It may still be a batch, or an extension's request, whose params have another shape."""
         foreign = wire.parse_foreign(data) if unreadable.error.number == wire.INVALID_PARAMS else None
         if foreign and not self._methods.is_core(foreign.method or ""):
             return self.receive(data, session, caller, channel, headers, foreign)

@@ -5,7 +5,7 @@ from typing import Any
 from tiebeam.errors import ToolError
 from tiebeam.peers import is_from_peer
 
-_PASSING = (429, 503)
+_TEMPORARY = (429, 503)
 _CODES = {413: "CONTENT_TOO_LARGE", 422: "UNPROCESSABLE_CONTENT", 429: "RATE_LIMITED", 503: "UNAVAILABLE"}
 """Python's own names for the first two depend on its version."""
 
@@ -19,14 +19,14 @@ def as_tool_error(kind: type, error: Any) -> ToolError | None:
     from http import HTTPStatus
 
     status, detail = error.status_code, error.detail
-    if status >= 500 and status not in _PASSING:
+    if status >= 500 and status not in _TEMPORARY:
         return None  # Its detail is often the text of another exception, and belongs in the log.
     known = next((each for each in HTTPStatus if each == status), HTTPStatus.BAD_REQUEST)
     wait = next((text for name, text in (error.headers or {}).items() if name.lower() == "retry-after"), "")
     return ToolError(
         detail if isinstance(detail, str) else known.phrase + ".",
         code=_CODES.get(status, known.name),
-        retryable=status in _PASSING,
+        retryable=status in _TEMPORARY,
         retry_after=int(wait) if str(wait).isdecimal() else None,
         details=None if isinstance(detail, str) else detail,
     )

@@ -1,4 +1,4 @@
-"""One thread for all the plain code of a call with dependencies.
+"""One thread for all the synchronous code of a call with dependencies.
 
 A connection that is bound to its thread thus works from its opening to its closing. And a call that holds a
 pooled connection never queues for a thread behind calls that are waiting for that pool.
@@ -12,15 +12,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from tiebeam.runtime.call import Call
-from tiebeam.runtime.threads import Threads
-
-_Outcome = tuple[Any, BaseException | None]
-
-
-def end_if_stopped(call: Call) -> None:
-    """A call that was stopped while it was shielded has not been interrupted, and must start nothing more."""
-    if call.stopped and not call.protected:
-        raise asyncio.CancelledError
+from tiebeam.runtime.threads import Outcome, Threads
 
 
 class HeldThread:
@@ -29,7 +21,7 @@ class HeldThread:
     _open = 0
     """How many things were opened in it, and must be closed in it."""
     _holding: asyncio.Task[None] | None = None
-    _latest: asyncio.Future[_Outcome] | None = None
+    _latest: asyncio.Future[Outcome] | None = None
 
     def __init__(self, call: Call, threads: Threads) -> None:
         self._call = call
@@ -37,7 +29,7 @@ class HeldThread:
 
     async def run(self, function: Callable[[], Any], *, is_start: bool = False, is_last: bool = False) -> Any:
         """`is_last` says that only closing may follow."""
-        end_if_stopped(self._call)
+        self._call.raise_if_stopped()
         if self._holding is None:
             self._take(is_start)
         elif is_start:
@@ -73,7 +65,7 @@ class HeldThread:
             del done, error  # The error's traceback holds this frame, so these would form a cycle.
 
     async def step_aside(self) -> None:
-        """Async code runs next, for who knows how long. Other calls may have the slot meanwhile."""
+        """Async code runs next and may take long, so give the thread's slot to other calls."""
         if not self._open:
             await self.end()
         elif self._holding:
@@ -100,7 +92,7 @@ class HeldThread:
                 function, context, done = job
                 try:
                     own.run(_adopt, context)
-                    outcome: _Outcome = (own.run(function), None)
+                    outcome: Outcome = (own.run(function), None)
                 except BaseException as error:
                     outcome = (None, error)
                 with contextlib.suppress(RuntimeError):  # The loop has closed.
@@ -109,7 +101,7 @@ class HeldThread:
 
         async def hold() -> None:
             try:
-                end_if_stopped(self._call)
+                self._call.raise_if_stopped()
                 await self._threads.run(self._call, serve, is_start=is_start, shields=False)
             except BaseException as error:  # It never got a thread.
                 if self._latest:
@@ -118,7 +110,7 @@ class HeldThread:
         self._holding = loop.create_task(hold())
 
 
-def _settle(done: asyncio.Future[_Outcome], outcome: _Outcome) -> None:
+def _settle(done: asyncio.Future[Outcome], outcome: Outcome) -> None:
     if not done.done():
         done.set_result(outcome)
 

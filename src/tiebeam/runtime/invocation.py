@@ -14,14 +14,13 @@ from tiebeam.errors import ToolError, outcome_unknown
 from tiebeam.runtime.call import Arguments, Call
 from tiebeam.runtime.cleanup import Cleanup
 from tiebeam.runtime.foreign_errors import as_tool_error
-from tiebeam.runtime.held_thread import end_if_stopped
 from tiebeam.runtime.worker import Worker
 
 T = TypeVar("T")
 
 
 class Invocation(Struct):
-    """One run of one function. Whatever is not the model's to choose is made from this."""
+    """One run of one function. Supplied parameters, such as `Context`, are made from this."""
 
     worker: Worker
     call: Call
@@ -106,7 +105,7 @@ async def _with_cleanup(
         values = await with_supplies(invocation, function, values)
         if function.is_async:
             await cleanup.thread.step_aside()
-            end_if_stopped(call)
+            call.raise_if_stopped()
             if is_start:
                 call.mark_started()
             return convert(await run())
@@ -143,6 +142,6 @@ def _as_tool_error(invocation: Invocation, error: BaseException) -> ToolError | 
             may_have_written = invocation.call.started and (
                 invocation.arguments.key or not entry.component.safe
             )
-            # The map speaks for the whole server, and cannot know how far this write had got.
+            # An error map covers the whole server, so it cannot know whether this write is safe to repeat.
             return outcome_unknown(mapped.message) if mapped.retryable and may_have_written else mapped
     return None

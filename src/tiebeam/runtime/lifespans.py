@@ -12,7 +12,7 @@ class Lifespans:
     """Each group is entered and left by one asyncio task of its own, as anyio's task groups demand."""
 
     def __init__(self, on_loss: Callable[[BaseException | None], object]) -> None:
-        """`on_loss` hears of a group that ended by itself, and took what the tools depend on with it."""
+        """`on_loss` is called if a group ends before `leave`, since the tools have then lost what it set up."""
         self.values: dict[object, Any] = {}
         self._on_loss = on_loss
         self._groups: dict[object, tuple[asyncio.Task[None], asyncio.Event, list[object]]] = {}

@@ -1,4 +1,4 @@
-"""The methods by which a client says what it wants to hear of."""
+"""The methods by which a client subscribes to notifications, and sets its log level."""
 
 import asyncio
 

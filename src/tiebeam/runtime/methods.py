@@ -15,7 +15,7 @@ from tiebeam.protocol.wire import Json
 from tiebeam.runtime.call import Arguments, Call
 from tiebeam.runtime.extensions import Extensions
 from tiebeam.runtime.listening import ListeningMethods
-from tiebeam.runtime.questions.retries import Retries
+from tiebeam.runtime.questions.round_retries import RoundRetries
 from tiebeam.runtime.steps.chain import Chains
 from tiebeam.runtime.steps.function import complete
 from tiebeam.runtime.subscriptions import Subscriptions
@@ -29,7 +29,7 @@ class Methods:
         self,
         worker: Worker,
         chains: Chains,
-        retries: Retries,
+        retries: RoundRetries,
         extensions: Extensions,
         subscriptions: Subscriptions,
         listening: ListeningMethods,

@@ -121,9 +121,9 @@ class Sessions:
                     await put()
 
     async def _end_oldest(self, owner: str) -> bool:
-        """Replace the oldest marks of a caller's ended sessions with one record, which ends all that are as old.
+        """Replace the records of a caller's oldest ended sessions with one cutoff, which ends all that are as old.
 
-        Otherwise a client that opens a session for each call would use up its room for a week.
+        Otherwise a client that opens a session for each call would fill its share of records for a week.
         """
         store, most = self._cluster.store, min(self._settings.max_records // 32 + 2, _MOST_CLEARED)
         oldest = await store.expiries("session:", owner=owner, most=most)

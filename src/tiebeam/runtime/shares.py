@@ -1,8 +1,8 @@
 """The one rule by which callers share anything bounded: calls, threads, bytes, streams, questions, tasks.
 
 A caller may take more only while it holds less than remains free. So one caller gets at most half, and
-however many do their worst, there is room for the next. The same rule divides a caller's room among its
-tools. The anonymous caller is everyone, so it has no share and may take all.
+however many callers flood the server, the next finds room. The same rule divides a caller's room among its
+tools. The anonymous caller stands for everyone, so it has no share and may take all.
 """
 
 from tiebeam.caller import ANONYMOUS

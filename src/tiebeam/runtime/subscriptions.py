@@ -56,7 +56,7 @@ class Subscriptions:
         self._cluster.on("updated", self._take_updated)
         self._cluster.on("stream-opened", self.detach)
         self._cluster.on("rejoined", lambda: self._background.spawn(self._catch_up()))
-        # Soon, so that the session has taken the change first.
+        # Deferred, so that `Sessions` applies the change first.
         self._cluster.on("session", lambda key, *_: self._loop.call_soon(self.follow_session, key))
 
     def add(self, listener: Listener) -> None:
@@ -141,7 +141,7 @@ class Subscriptions:
                 await self._cluster.broadcast("listed", value[0])
 
     async def restore_switches(self, is_first_worker: bool) -> None:
-        """Switches last for as long as any worker runs. A fresh start goes by the code again."""
+        """Components stay enabled or disabled while any worker runs. A fresh start resets them."""
         store = self._cluster.store
         for address, value in (await store.scan("switch:")).items():
             if is_first_worker:
@@ -154,7 +154,7 @@ class Subscriptions:
         self.renew()
 
     def renew(self) -> None:
-        """Anything may have changed."""
+        """Drop cached resources, and tell clients that every list may have changed."""
         self._resource_cache.forget(None)
         for name in LISTS:
             self._take_listed(name)

@@ -15,16 +15,17 @@ from tiebeam.errors import overloaded
 from tiebeam.runtime.call import Call
 from tiebeam.runtime.shares import Shares
 
-_Outcome = tuple[Any, BaseException | None]
+Outcome = tuple[Any, BaseException | None]
+"""A function's value, or what it raised."""
 
 
 class _Job(Struct, eq=False):
     call: Call
     holder: object
-    """What holds its slot: the call itself, unless the job is one of several beside each other."""
+    """What holds its slot: the call itself, unless the call runs several jobs at once."""
     function: Callable[[], Any]
     context: contextvars.Context
-    done: asyncio.Future[_Outcome]
+    done: asyncio.Future[Outcome]
     is_start: bool
 
 
@@ -137,14 +138,14 @@ class Threads:
     def _work(self) -> None:
         while job := self._jobs.get():
             try:
-                outcome: _Outcome = (job.context.run(job.function), None)
+                outcome: Outcome = (job.context.run(job.function), None)
             except BaseException as error:
                 outcome = (None, error)
             with contextlib.suppress(RuntimeError):  # The loop has closed.
                 self._loop.call_soon_threadsafe(self._finish, job, outcome)
             del job, outcome
 
-    def _finish(self, job: _Job, outcome: _Outcome) -> None:
+    def _finish(self, job: _Job, outcome: Outcome) -> None:
         if self._idle < self._slots.size:
             self._idle += 1
         else:

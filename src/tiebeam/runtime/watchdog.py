@@ -50,7 +50,7 @@ class Watchdog:
     def _check(self) -> None:
         alive, began = threading.Event(), monotonic()
         self._loop.call_soon_threadsafe(alive.set)
-        while True:  # A loop that is only busy is in another call each time.
+        while True:  # A busy loop is in a different task at each look, and a blocked one in the same.
             work = asyncio.current_task(self._loop)
             if alive.wait(_BLOCKED_AFTER) or self._closed.is_set():
                 return

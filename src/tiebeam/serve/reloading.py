@@ -27,7 +27,7 @@ LIVE_SETTINGS = frozenset({
     "trust_client_approval", "page_size", "list_cache_for", "max_result_size", "max_streams", "max_suspended",
     "auth",
 })  # fmt: skip
-"""Those that each call reads afresh. A change to any other needs a restart."""
+"""The settings that each call reads afresh. A change to any other needs a restart."""
 Stamps = dict[str, tuple[int, int, int] | None]
 
 
@@ -38,8 +38,8 @@ class Reloader:
         self._resolve = resolve
         self._modules_seen = 0
         self._stamps: Stamps = {}
-        self._suspects: set[str] = set()
-        """What a failed import involved, and sys.modules therefore lacks."""
+        self._failed_files: set[str] = set()
+        """The files of a failed import. They must be watched although sys.modules lacks them."""
         self._discover()
 
     async def watch(self) -> None:
@@ -57,7 +57,7 @@ class Reloader:
         """Tools may import more modules at any time."""
         if self._modules_seen != len(sys.modules):
             self._modules_seen = len(sys.modules)
-            found = sources.files | self._suspects | {*filter(None, _own_modules().values())}
+            found = sources.files | self._failed_files | {*filter(None, _own_modules().values())}
             self._stamps |= _stamps(found - self._stamps.keys())
 
     async def _reload(self) -> None:
@@ -69,12 +69,12 @@ class Reloader:
                     os.remove(importlib.util.cache_from_source(path))
         importlib.invalidate_caches()
         self._stamps = {path: stamp for path, stamp in self._stamps.items() if path not in sources.folders}
-        self._suspects = set()
+        self._failed_files = set()
         try:
             # On the loop's thread, as at start-up: what a module opens may be bound to its thread.
             await self._replace(targets.load(self._target))
         except (Exception, SystemExit) as error:
-            self._suspects = _involved(error) | {*filter(None, _own_modules().values())}
+            self._failed_files = _involved(error) | {*filter(None, _own_modules().values())}
             for name in _own_modules():
                 del sys.modules[name]
             sys.modules.update(old)

@@ -31,7 +31,7 @@ _STEADY_AFTER = 10
 _FIRST_PAUSE = 0.25
 _LONGEST_PAUSE = 15
 _LONGEST_PAUSE_AFTER_SERVING = 1
-"""Whoever can make a tool crash must not be able to keep the other callers waiting."""
+"""Seconds. Short, so that a caller who can crash a worker cannot keep the server down."""
 Work = Callable[[Callable[[], object]], None]
 """Serves until it is told to stop, and calls its argument once it has begun. It must be picklable."""
 
@@ -84,7 +84,7 @@ class _Supervisor:
             self._has_served |= any(slot.has_served.value for slot in self._slots)
             for slot in self._slots:
                 if slot.process and not slot.process.is_alive():
-                    self._bury(slot, slot.process)
+                    self._on_exit(slot, slot.process)
         return self._exit_code
 
     def _processes(self) -> list[BaseProcess]:
@@ -104,7 +104,7 @@ class _Supervisor:
         if self._exit_code is not None:  # The signal came meanwhile.
             self._stop(0)
 
-    def _bury(self, slot: _Slot, process: BaseProcess) -> None:
+    def _on_exit(self, slot: _Slot, process: BaseProcess) -> None:
         slot.process, code = None, process.exitcode or 0
         if self._exit_code is None:
             ending = {"exit_code": code} if code >= 0 else {"signal": -code}

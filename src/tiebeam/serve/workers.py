@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _BACKLOG = 4096
 _SWITCH_INTERVAL = 0.0003
-"""Seconds that the loop waits for the GIL, several times in each call, while a thread computes."""
+"""Seconds. While a thread computes, the loop waits this long for the GIL several times in each call."""
 
 
 def listen(settings: Settings) -> socket.socket:

@@ -29,9 +29,8 @@ class Guard:
             public.scheme not in ("http", "https") or not _host_name(settings.public_url)
         ):
             raise DefinitionError("public_url must be a whole URL, such as https://tools.example.com/mcp.")
-        self._hosts = {_host_name(host) for host in (settings.public_url or "", *settings.allowed_hosts)} - {
-            ""
-        }
+        self._hosts = {_host_name(host) for host in (settings.public_url or "", *settings.allowed_hosts)}
+        self._hosts.discard("")
         self._hosts |= {settings.host.lower()} - {"0.0.0.0", "::"}
         self._no_auth = settings.no_auth
         self._has_public_url = bool(settings.public_url)
@@ -54,7 +53,7 @@ class Guard:
     def _check(self, has_auth: bool, *pair: bytes | None) -> None:
         host, origin = (None if value is None else value.decode("latin-1").strip().lower() for value in pair)
         name = _host_name(host or "")
-        # A page can only rebind a name, never an address.
+        # DNS rebinding needs a host name, so a bare IP address is no such attack.
         if not (
             is_loopback(name) or name in self._hosts or ((has_auth or self._no_auth) and as_address(name))
         ):

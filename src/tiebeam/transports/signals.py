@@ -16,21 +16,21 @@ class StopSignals:
 
     def __init__(self, on_signal: Callable[[], object]) -> None:
         self._on_signal: Callable[[], object] | None = on_signal
-        self._hosts: dict[int, Any] = {}
+        self._host_handlers: dict[int, Any] = {}
         if threading.current_thread() is threading.main_thread():
             for number in STOP_SIGNALS:
                 if callable(signal.getsignal(number)):
-                    self._hosts[number] = signal.signal(number, self)
+                    self._host_handlers[number] = signal.signal(number, self)
 
     def __call__(self, number: int, frame: Any) -> None:
         if self._on_signal:
             self._on_signal()
-        self._hosts[number](number, frame)
+        self._host_handlers[number](number, frame)
 
     def restore(self) -> None:
         """Give the host its handlers back. One that was installed over this one stays, until it is restored too."""
         self._on_signal = None
-        for number in self._hosts if threading.current_thread() is threading.main_thread() else ():
+        for number in self._host_handlers if threading.current_thread() is threading.main_thread() else ():
             handler: Any = signal.getsignal(number)
             while isinstance(handler, StopSignals) and handler._on_signal is None:
-                signal.signal(number, handler := handler._hosts[number])
+                signal.signal(number, handler := handler._host_handlers[number])

@@ -40,7 +40,7 @@ _READ_SIZE = 256 * 1024
 
 @functools.cache
 def claim_streams() -> tuple[int, int]:
-    """Take stdin and stdout for the protocol. Everyone else, child processes too, gets nothing and stderr."""
+    """Take stdin and stdout for the protocol. Other code and child processes read nothing and print to stderr."""
     source, target = os.dup(0), os.dup(1)
     nothing = os.open(os.devnull, os.O_RDONLY)
     os.dup2(nothing, 0)
@@ -185,7 +185,7 @@ class Reader:
 
 @functools.cache
 def _widen(descriptor: int) -> None:
-    """A pipe of 64 KiB makes both sides take turns a dozen times for a large line. Few servers see one."""
+    """Enlarge the pipe at the first large line. At 64 KiB, both sides take turns a dozen times for each."""
     if sys.platform == "linux":
         import fcntl
 

@@ -36,7 +36,7 @@ class Delivery(abc.ABC):
 
 
 class WaitingRoom:
-    """The calls that wait for an answer. Their clocks stand still, and they hold no slot and no thread."""
+    """The calls that wait for an answer. Their deadlines are paused, and they hold no slot and no thread."""
 
     def __init__(self, settings: Settings, calls: Calls, threads: Threads) -> None:
         self._settings = settings
@@ -80,7 +80,7 @@ class WaitingRoom:
 
 
 class Questions:
-    """Those of one call."""
+    """The questions of one call."""
 
     def __init__(self, call: Call, delivery: Delivery, room: WaitingRoom) -> None:
         self.call = call

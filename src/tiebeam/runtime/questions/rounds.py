@@ -1,8 +1,8 @@
 """Questions on 2026-07-28, where they are a result and the answers come in a retry of the request.
 
 This is the side of the suspended call, which stays on its worker. It is resumed once, however often the
-retry comes, and each round's reply is stored, so that a repeated retry gets the same reply. `retries.py` is
-the side of the retry.
+retry comes, and each round's reply is stored, so that a repeated retry gets the same reply. `round_retries.py`
+is the side of the retry.
 """
 
 from __future__ import annotations
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 SIGNING_PURPOSE = "request-state"
 _GATHERING_TIME = 0.002
+"""Seconds to wait for more questions, when a call asks several concurrently."""
 
 
 class Round(Struct, array_like=True):
@@ -45,20 +46,18 @@ class Round(Struct, array_like=True):
     expires: float
     started: bool
     answers: dict[str, Json]
-    """Those of earlier rounds, if the call is one that may start again."""
+    """The answers of earlier rounds, if the call is one that may start again."""
     asked: list[str]
 
     @property
     def lifetime(self) -> float:
-        """Of its records. The margin covers clocks that differ between machines."""
+        """Seconds to keep the round's records. The margin covers clocks that differ between machines."""
         return max(self.expires - time.time(), 0) + 60
 
     async def decide(self, store: Store, verdict: bytes, caller_id: str) -> bool:
-        """A round is either woken or written off, never both. False if the other verdict came first."""
-        return await store.claim(f"{self.key}:verdict", verdict, self.lifetime, owner=caller_id) in (
-            None,
-            verdict,
-        )
+        """Record that the call was woken, or that it was written off as gone. False if the other came first."""
+        earlier = await store.claim(f"{self.key}:verdict", verdict, self.lifetime, owner=caller_id)
+        return earlier in (None, verdict)
 
 
 class RoundReply(Struct, array_like=True):
@@ -89,7 +88,7 @@ class RoundChannel:
         self.state = state
         self.is_restart = is_restart
         self.workers: set[str] = set()
-        """Those at which a retry waits."""
+        """The workers at which a retry waits for this round's reply."""
 
     @property
     def congested(self) -> bool:
@@ -130,8 +129,8 @@ class RoundDelivery(Delivery):
         """Answer the current request with every open question, unless a round is already with the client."""
         call = questions.call
         turn = call.part(_Turn) or call.attach(_Turn, _Turn())
-        if not turn.is_clients and not call.settled and questions.unanswered():
-            turn.is_clients = True
+        if not turn.is_with_client and not call.settled and questions.unanswered():
+            turn.is_with_client = True
             if signer := self._cluster.signers.get(SIGNING_PURPOSE):
                 self._loop.call_soon(self._send, questions, turn, signer)
             else:
@@ -146,7 +145,7 @@ class RoundDelivery(Delivery):
     def _send(self, questions: Questions, turn: _Turn, signer: Signer) -> None:
         call, requests = questions.call, questions.unanswered()
         if call.settled or not requests:
-            turn.is_clients = False
+            turn.is_with_client = False
             return
         try:
             state = Round(
@@ -243,7 +242,7 @@ class RoundDelivery(Delivery):
 
 
 class _Turn:
-    is_clients = False
+    is_with_client = False
     """A round of the call's questions is with the client, so further ones must wait."""
 
 

@@ -24,11 +24,11 @@ class _Template(string.Formatter):
 def confirm(settings: Settings, asking: Asking, entry: Entry, tool: Tool, proceed: Handler) -> Handler:
     if not (option := tool.safeguards.confirm):
         return proceed
-    # A function that takes any arguments is trusted to fill in what its schema promises.
-    promised = schemas.defaults((tool.options.get("input_schema") or {}).get("properties", {}))
+    # With an explicit input_schema the function applies the defaults, so take them from that schema.
+    schema_defaults = schemas.defaults((tool.options.get("input_schema") or {}).get("properties", {}))
 
     def question(arguments: Arguments) -> str:
-        values = {**promised, **tool.inputs.defaults, **arguments.values}
+        values = {**schema_defaults, **tool.inputs.defaults, **arguments.values}
         if isinstance(option, str):
             heading = _Template().vformat(option, (), {**dict.fromkeys(tool.inputs.python_names), **values})
         else:

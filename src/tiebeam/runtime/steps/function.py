@@ -72,9 +72,9 @@ async def _read_resource(
         )
         if isinstance(value, RawResult):
             return {**request.revision.cache_hints(0, is_private=True), **value.fields}
-        # Answers and headers are not part of the key.
-        is_lasting = call.part(Questions) is None and not was_read(call) and cache.changes == changes
-        cached = Cached(value, now + lifetime * is_lasting)
+        # The key holds no answers or headers, so a read that used either is not cached.
+        is_cacheable = call.part(Questions) is None and not was_read(call) and cache.changes == changes
+        cached = Cached(value, now + lifetime * is_cacheable)
         # A change is announced for the usual spellings of a URI, and would leave any other stale.
         if cached.expires > now and uri in spellings(decoded(uri)):
             cache.put(key, cached)

@@ -229,7 +229,7 @@ def _replayed_failure(stored: Json, when: str) -> ToolError:
     if error.code == ALREADY_DONE:
         return error
     replay = f"This is a replay of the failure at {when}."
-    if error.code not in ("INVALID_RESULT", "RESULT_TOO_LARGE"):  # After these the write stands.
+    if error.code not in ("INVALID_RESULT", "RESULT_TOO_LARGE"):  # After these, the write did happen.
         replay += f" A new attempt needs a new {KEY_ARGUMENT}."
     error.hint = f"{error.hint} {replay}" if error.hint else replay
     return error

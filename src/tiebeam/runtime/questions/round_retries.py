@@ -33,7 +33,7 @@ class _Undecoded(Struct):
 _read_reply = msgspec.json.Decoder(_Undecoded).decode
 
 
-class Retries:
+class RoundRetries:
     def __init__(
         self,
         cluster: Cluster,
@@ -50,7 +50,7 @@ class Retries:
         cluster.on("round-event", self._take_event)
 
     async def resume(self, entry: Entry, retry: Call, arguments: Arguments) -> Json:
-        retry.mark_started()  # Whatever becomes of this request, the work behind it may have begun.
+        retry.mark_started()  # The suspended call may have begun its work, even if this request fails.
         try:
             found = await self._find_reply(entry, retry, arguments)
         except StateUnavailable as error:
