@@ -1,7 +1,8 @@
 """A polite caller beside a greedy one, which does its worst with each bounded thing in turn. Linux only.
 
 It exits with 1 if the polite caller loses over 0.1% of its calls, its p99 passes 5x its quiet one, or the
-server's resident memory ever passes 512 MiB. Run it with the Python that has Tiebeam and its tasks extra.
+server's peak resident memory and its sockets' queues pass 512 MiB. Run it with the Python that has Tiebeam
+and its tasks extra.
 """
 
 import argparse
@@ -25,7 +26,7 @@ from pathlib import Path
 
 from contenders import LOAD_CORE, SERVER_CORE, pin
 from http_client import HOST, free_port
-from usage import status
+from usage import queued_bytes, status
 
 CAP_MIB, KEPT, SLOWDOWN, RATE = 512, 0.999, 5, 200
 POOL = 32
@@ -197,12 +198,12 @@ def measure(name: str, seconds: float) -> bool:
         greedy = multiprocessing.Process(target=be_greedy, args=(port, name, seconds + 1))
         greedy.start()
         p99, calls, right = asyncio.run(be_polite(port, scenario, seconds))
-        peak = status(server.pid, "VmHWM") / 1024
+        peak, queued = status(server.pid, "VmHWM") / 1024, queued_bytes(port) / 2**20
         greedy.kill()
         greedy.join()
-    holds = right >= KEPT * calls and p99 <= SLOWDOWN * quiet and peak <= CAP_MIB
+    holds = right >= KEPT * calls and p99 <= SLOWDOWN * quiet and peak + queued <= CAP_MIB
     figures = f"{right} of {calls} | {quiet * 1000:.2f} | {p99 * 1000:.2f} | {p99 / quiet:.1f}x | {peak:.0f}"
-    print(f"| {name} | {figures} | {'holds' if holds else 'MISSED'} |", flush=True)
+    print(f"| {name} | {figures} | {queued:.0f} | {'holds' if holds else 'MISSED'} |", flush=True)
     return holds
 
 
@@ -213,7 +214,8 @@ def main() -> int:
     options = parser.parse_args()
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    print("| Greed | Right answers | Quiet p99, ms | p99, ms | Ratio | Peak MiB | |\n" + "|---" * 7 + "|")
+    print("| Greed | Right answers | Quiet p99, ms | p99, ms | Ratio | Peak MiB | In sockets, MiB | |")
+    print("|---" * 8 + "|")
     verdicts = [measure(name, options.seconds) for name in options.scenarios or SCENARIOS]
     return int(not all(verdicts))
 

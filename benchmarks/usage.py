@@ -25,6 +25,13 @@ def descriptors(pid: int) -> int:
     return len(list(Path(f"/proc/{pid}/fd").iterdir()))
 
 
+def queued_bytes(port: int) -> int:
+    """In the kernel's queues of the sockets at this port. A cgroup counts them, and resident memory does not."""
+    sockets = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+    queues = [fields[4] for fields in sockets if fields[1].endswith(f":{port:04X}")]
+    return sum(int(size, 16) for both in queues for size in both.split(":"))
+
+
 def workers(pid: int, command: str = "spawn_main") -> list[int]:
     """Its children whose command line has this in it. The default leaves out the resource tracker."""
     listed = subprocess.run(

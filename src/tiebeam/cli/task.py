@@ -106,8 +106,7 @@ def cancel(id: str, **where: Any) -> None:
 async def _find(store: Store, typed: str) -> Task:
     if len(start := typed.strip().lower()) < _SHORTEST_ID or not start.isalnum():
         raise DefinitionError(f"Give at least the first {_SHORTEST_ID} characters of the task's id.")
-    keys = await store.scan(f"task:{start}", ending=":head")
-    tasks = [task for key in keys if (task := await Task.read(store, key.split(":")[1]))]
+    tasks = [task for id in await heads(store, start) if (task := await Task.read(store, id))]
     if len(tasks) > 1:
         raise DefinitionError(f"{len(tasks)} tasks have an id that starts with {start}. Give more of it.")
     if not tasks:

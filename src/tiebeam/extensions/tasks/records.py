@@ -183,9 +183,9 @@ class Task(Struct):
         )
 
 
-async def heads(store: Store) -> dict[str, Head]:
-    """The head of every task that is kept, by id, oldest first."""
-    found = (await store.scan("task:", ending=":head")).items()
+async def heads(store: Store, start: str = "") -> dict[str, Head]:
+    """The head of every kept task whose id has this start, by id, oldest first."""
+    found = (await store.scan(f"task:{start}", ending=":head")).items()
     decoded = {key.split(":")[1]: wire.decode(value, type=Head) for key, value in found if value}
     return dict(sorted(decoded.items(), key=lambda item: item[1].created))
 
