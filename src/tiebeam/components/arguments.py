@@ -128,7 +128,7 @@ class Inputs:
             for name, (annotation, default) in function.parameters.items()
         ]
         self.defaults = {p.name: p.default for p in self.parameters if p.default is not EMPTY}
-        self.undescribed = self._given or self._build({})
+        self.bare_schema = self._given or self._build({})
         """The schema without the docstring's descriptions, which only a listing needs."""
         self.python_names = function.parameters.keys() | (self._given or {}).get("properties", {}).keys()
 
@@ -181,13 +181,13 @@ class Inputs:
 
     def _repair(self, data: bytes, problems: list[Problem], ignored: Collection[str]) -> tuple[Json, bytes]:
         given = decode_arguments(data, exactly=True)
-        known = self.undescribed.get("properties", ())
+        known = self.bare_schema.get("properties", ())
         arguments = {name: value for name, value in given.items() if name in known or name not in ignored}
         # A repair can reveal more to repair: the JSON inside a string, or a "null" that has become null.
         for _ in range(3):
-            repairer = Repairer(self.undescribed, {p.path[-1] for p in problems if p.is_null and p.path})
+            repairer = Repairer(self.bare_schema, {p.path[-1] for p in problems if p.is_null and p.path})
             faulty = {problem.path[0] for problem in problems if problem.path}
-            repaired = repairer.repair_members(arguments, self.undescribed, faulty)
+            repaired = repairer.repair_members(arguments, self.bare_schema, faulty)
             # With every JSON type right, lax mode only admits what the author's own validators convert.
             values, problems, data = self._attempt(encode_exactly(repaired), strict=repairer.has_wrong_type)
             if not problems or repaired == arguments:
@@ -204,13 +204,13 @@ class Inputs:
         """The test for whether arguments need `Repairer.screen`, or None if no parameter's type ever does."""
         parts = (part for parameter in self.parameters for part in schemas.nodes(parameter.schema))
         is_at_risk = any(part.get("format") in ("decimal", "date", "date-time") for part in parts)
-        return screening_test(self.undescribed) if is_at_risk else None
+        return screening_test(self.bare_schema) if is_at_risk else None
 
     def _attempt(self, data: bytes, *, strict: bool) -> tuple[dict[str, Any], list[Problem], bytes]:
         if not (self._needs_screening and self._needs_screening(data)):
             return *self._validated(data, strict), data
         timestamps: list[Path] = []
-        arguments, schema = decode_arguments(data, exactly=True), self.undescribed
+        arguments, schema = decode_arguments(data, exactly=True), self.bare_schema
         data = encode_exactly(Repairer(schema).screen(arguments, [schema], (), timestamps))
         values, problems = self._validated(data, strict)
         advice = "Write dates as 2027-01-31, and times as 2027-01-31T09:30:00Z"
@@ -219,7 +219,7 @@ class Inputs:
     def _validated(self, data: bytes, strict: bool) -> tuple[dict[str, Any], list[Problem]]:
         if self._checker:
             arguments = decode_arguments(data)
-            if problems := against_schema(self._checker, self.undescribed, arguments):
+            if problems := against_schema(self._checker, self.bare_schema, arguments):
                 return {}, problems
             if not self.parameters and self._function.takes_kwargs:
                 return arguments, []
@@ -241,16 +241,16 @@ class Inputs:
 
     def _refuse_crowded(self, arguments: Json) -> None:
         """Pydantic cannot stop at an object's first unknown name, and a million errors take a gigabyte."""
-        guide = Repairer(self.undescribed)
+        guide = Repairer(self.bare_schema)
         for path in _crowded(arguments, ()):
             if guide.is_closed(path) and not self._function.takes_kwargs:
                 message = f"{schemas.field_name(path)}: It has over {schemas.MAX_PROBLEMS} names, most of them unknown."
                 raise ToolError(message, code="INVALID_ARGUMENTS")
 
     def _refusal(self, arguments: Json, problems: list[Problem]) -> ToolError:
-        guide, suggestion = Repairer(self.undescribed, guess=True), None
+        guide, suggestion = Repairer(self.bare_schema, guess=True), None
         if len(wire.encode(arguments)) <= _SUGGESTION_SIZE:
-            guessed = guide.repair_members(arguments, self.undescribed)
+            guessed = guide.repair_members(arguments, self.bare_schema)
             if guessed != arguments and not self._attempt(encode_exactly(guessed), strict=True)[1]:
                 suggestion = guessed
         return refusal(problems, guide, suggestion)

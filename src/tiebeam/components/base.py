@@ -107,7 +107,7 @@ class Component:
         aliases = {name: p.public_name for p in self.inputs.parameters for name in p.other_names}
         if (renamed := self.options.get("former_arguments") or {}) or aliases:
             self.former_arguments = FormerArguments(
-                renamed, aliases, self.inputs.undescribed.get("properties", ())
+                renamed, aliases, self.inputs.bare_schema.get("properties", ())
             )
 
     def with_options(self, options: Mapping[str, Any]) -> Self:

@@ -35,7 +35,7 @@ def completers_for(component: Component, argument: str, completers: Iterable[Com
 
 
 def choices_from_schema(component: Component, typed: TypedSoFar) -> list[str]:
-    choices = _choices(component.inputs.undescribed.get("properties", {}).get(typed.name, {}))
+    choices = _choices(component.inputs.bare_schema.get("properties", {}).get(typed.name, {}))
     return [choice for choice in choices if choice.lower().startswith(typed.value.lower())]
 
 

@@ -31,7 +31,7 @@ class Prompt(Component):
 
     def read_arguments(self, data: bytes | Raw, ignored: Collection[str]) -> tuple[dict[str, Any], bytes]:
         # A form sends an empty string for a box that was left blank.
-        required = self.inputs.undescribed.get("required", ())
+        required = self.inputs.bare_schema.get("required", ())
         given = decode_arguments(data, exactly=True).items()
         filled = {name: value for name, value in given if value != "" or name in required}
         return self.inputs.read(encode_exactly(filled), ignored)

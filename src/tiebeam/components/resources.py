@@ -45,7 +45,7 @@ class Resource(Component):
         self.key = uri
         self.is_listed = options.get("listed", True)
         self.inputs = Inputs(self.function, False, options.get("input_schema"))
-        members = self.inputs.undescribed.get("properties", {}).items()
+        members = self.inputs.bare_schema.get("properties", {}).items()
         single = {name for name, member in members if not _may_be_list(member)}
         template = Template(uri, single) if "{" in uri or "}" in uri else None
         self.template = template

@@ -98,12 +98,12 @@ class Tool(Component):
                 raise DefinitionError(f'{option} must have "type": "object" at its root.')
         self.ask = self._read_ask(options["ask"]) if options.get("ask") else None
         self.read_inputs(camel_case=conventions.camel_case)
-        if self.keyed and KEY_ARGUMENT in self.inputs.undescribed.get("properties", ()):
+        if self.keyed and KEY_ARGUMENT in self.inputs.bare_schema.get("properties", ()):
             raise DefinitionError(
                 f"idempotency_key=True adds {KEY_ARGUMENT}. Read ctx.idempotency_key instead."
             )
-        if b"x-mcp-header" in wire.encode(self.inputs.undescribed):
-            self.mirrored = mirrored_arguments(self.inputs.undescribed)
+        if b"x-mcp-header" in wire.encode(self.inputs.bare_schema):
+            self.mirrored = mirrored_arguments(self.inputs.bare_schema)
 
         returns = self.function.returns
         if self.function.streams:

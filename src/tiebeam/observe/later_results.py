@@ -67,7 +67,7 @@ class LaterResults:
 
     def _takes_secrets(self, keeper: Lister) -> bool:
         tools = filter(keeper.keeps_result, list(self._catalog.registry.entries["tools"].values()))
-        return any(may_hold_secrets(entry.component.inputs.undescribed) for entry in tools)
+        return any(may_hold_secrets(entry.component.inputs.bare_schema) for entry in tools)
 
 
 def _size(values: frozenset[str] | None) -> int:

@@ -170,7 +170,7 @@ class Log:
         masker = Masker(self._settings, request.headers if request else headers)
         masker.hide(self._handed_out.of(request.caller.id if request else None))
         if request and entry:
-            schema = entry.component.inputs.undescribed
+            schema = entry.component.inputs.bare_schema
             for arguments in (bytes(request.params.arguments), edited_arguments or b"{}"):
                 with contextlib.suppress(ValueError, RecursionError):
                     masker.by_name(masker.by_schema(decode(arguments), schema, schema))

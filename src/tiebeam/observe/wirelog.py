@@ -159,7 +159,7 @@ class Tap:
             self._called = [entries[meant]]
             if "arguments" in params:
                 self._mask_passed_on(entries[meant], params["arguments"], entries)
-                schema = entries[meant].component.inputs.undescribed
+                schema = entries[meant].component.inputs.bare_schema
                 params["arguments"] = self._masker.by_schema(params["arguments"], schema, schema)
 
     def _mask_passed_on(self, entry: Entry, arguments: Any, entries: dict[str, Entry]) -> None:
@@ -168,7 +168,7 @@ class Tap:
             for name, part in lister.passed_on(entry, arguments):
                 for meant in [name] if name in entries else nearest(name, entries):
                     self._called.append(entries[meant])
-                    schema = entries[meant].component.inputs.undescribed
+                    schema = entries[meant].component.inputs.bare_schema
                     if isinstance(part, dict) and isinstance(
                         masked := self._masker.by_schema(part, schema, schema), dict
                     ):

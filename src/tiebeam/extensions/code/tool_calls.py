@@ -53,7 +53,7 @@ class _Attempt:
         else:
             outcome = "unknown" if outcome is None or outcome in _IN_DOUBT else f"failed: {outcome}"
         arguments: Any = str(call.request.params.arguments, "utf-8")
-        if may_hold_secrets(call.entry.component.inputs.undescribed):
+        if may_hold_secrets(call.entry.component.inputs.bare_schema):
             arguments = None
         elif len(arguments) > _LONGEST_ARGUMENTS:
             arguments = f"{arguments[:_LONGEST_ARGUMENTS]}..."
