@@ -1,13 +1,12 @@
 """One account of the bytes that a worker holds for its callers: bodies, calls, replies and streams."""
 
 import asyncio
-import contextlib
 import random
 from collections.abc import Callable
-from pathlib import Path
 
 from tiebeam.errors import ToolError, overloaded
 from tiebeam.protocol import wire
+from tiebeam.runtime.memory_limit import default_limit
 from tiebeam.runtime.shares import Shares
 from tiebeam.runtime.turns import Turns
 from tiebeam.runtime.weights import weigh
@@ -17,33 +16,10 @@ PER_CONNECTION = 16 * 1024
 """What a request or a stream holds while it stays open, besides its messages."""
 MAX_WAITING = 128
 """Uploads that wait for room. Each has some 300 KiB in its connection's buffers."""
-_PATIENCE = (7.0, 10.0)
+_UPLOAD_WAIT = (7.0, 10.0)
 """Seconds that an upload waits. They vary, since refusing a crowd at once would hold the loop."""
-_CONTAINER = 512 * MIB
-_PART_OF_CONTAINER = 3 / 8
-"""The rest is for Python, the author's code, and the copies that are made of one message at a time."""
 _ALWAYS_FITS = MIB
 """A caller may hold this much however full the account is, so that small calls are never crowded out."""
-
-
-def default_limit(workers: int) -> int:
-    return int((_cgroup_limit() or _CONTAINER * workers) * _PART_OF_CONTAINER / workers)
-
-
-def _cgroup_limit() -> int | None:
-    """The lowest memory limit on this process's control group or any above it, on Linux."""
-    limits = []
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controllers, group = line.split(":", 2)
-            if controllers and "memory" not in controllers.split(","):
-                continue
-            root, name = ("memory", "memory.limit_in_bytes") if controllers else ("", "memory.max")
-            # In a container the group's own folder is mounted as the root, so each level is tried.
-            for folder in (Path(group), *Path(group).parents):
-                with contextlib.suppress(OSError, ValueError):  # No such level, or "max".
-                    limits.append(int(Path("/sys/fs/cgroup", root, *folder.parts[1:], name).read_text()))
-    return min((limit for limit in limits if limit < 2**60), default=None)
 
 
 class Memory:
@@ -117,7 +93,7 @@ class Memory:
             if not self._waiting.take(holder, caller_id):
                 raise no_room()
             try:
-                async with asyncio.timeout(random.uniform(*_PATIENCE)):
+                async with asyncio.timeout(random.uniform(*_UPLOAD_WAIT)):
                     while not self.fits(caller_id, amount):
                         self._freed.clear()
                         await self._freed.wait()

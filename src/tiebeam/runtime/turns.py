@@ -13,7 +13,8 @@ from tiebeam.errors import overloaded
 
 PER_TURN = 2
 """Requests of one caller that start in one turn of the loop, while there are other callers."""
-PATIENCE = 10.0
+_LONGEST_WAIT = 10.0
+"""Seconds. A request that would have to rest longer is refused."""
 _WINDOW = 5.0
 _UNNOTICED = 0.002
 """Seconds of heavy work at a time that cost nothing."""
@@ -116,7 +117,7 @@ class Turns:
         async with self._heavy_locks.setdefault((caller_id, stage), asyncio.Lock()):
             wait = self._rests_until.get((caller_id, stage), 0) - _ADVANCE - monotonic()
             if wait > 0 and not self.is_alone(caller_id):
-                if wait > PATIENCE:
+                if wait > _LONGEST_WAIT:
                     refusal = overloaded(
                         "This caller's large requests have had their share of the server's time."
                     )

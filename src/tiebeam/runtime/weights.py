@@ -4,7 +4,7 @@ import os
 
 SMALL = 16 * 1024
 """A message up to this size is not weighed. The bound on calls in flight is enough for those."""
-_COPIES = 3
+COPIES = 3
 """The message, the arguments' own bytes, and their text as Python strings."""
 _PER_VALUE, _PER_COLLECTION = 60, 160
 _SAMPLE_SIZE = 128
@@ -27,7 +27,7 @@ def weigh(data: bytes) -> int:
     structure = _weigh_structure(sample) * len(data) // len(sample)
     if structure > _WORTH_COUNTING:  # An estimate this high could refuse a message, so it must be right.
         structure = _weigh_structure(_without_strings(data))
-    return _COPIES * len(data) + structure
+    return COPIES * len(data) + structure
 
 
 def _sample(data: bytes | memoryview) -> bytes:

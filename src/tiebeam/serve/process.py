@@ -20,6 +20,7 @@ from tiebeam.serve import targets
 from tiebeam.server import Server, create_runtime
 from tiebeam.settings import Settings
 from tiebeam.transports import stdio
+from tiebeam.transports.exiting import GRACE, exit_at
 
 if TYPE_CHECKING:
     import socket
@@ -70,11 +71,11 @@ def _serve(server: Server, settings: Settings, target: str | None, flags: Mappin
         _run(_serve_stdio(server, settings, target, flags))
         sys.exit(0)
 
-    from tiebeam.serve import workers
+    from tiebeam.serve import http_server
     from tiebeam.transports.app import App
 
     App(server, settings)  # Refuse unsafe settings before the port opens.
-    listener = workers.listen(settings)
+    listener = http_server.listen(settings)
     if settings.workers > 1:
         from tiebeam.serve.supervisor import supervise
 
@@ -98,7 +99,7 @@ def _serve_http(
     on_serving: Callable[[], object] = lambda: None,
 ) -> None:
     from tiebeam.observe.outlet import unblock_printing
-    from tiebeam.serve import workers
+    from tiebeam.serve import http_server
     from tiebeam.transports.app import App
 
     def on_start(runtime: Runtime) -> None:
@@ -110,8 +111,8 @@ def _serve_http(
         on_serving()
 
     unblock_printing()
-    _run(workers.serve(App(server or targets.load(target), settings), settings, listener, on_start))
-    stdio.exit_at(time.monotonic() + stdio.GRACE)
+    _run(http_server.serve(App(server or targets.load(target), settings), settings, listener, on_start))
+    exit_at(time.monotonic() + GRACE)
 
 
 def _on_start(runtime: Runtime, target: str | None, flags: Mapping[str, Any]) -> None:

@@ -29,7 +29,7 @@ from tiebeam.transports.guard import Guard
 from tiebeam.transports.intake import ClientGone, Intake
 from tiebeam.transports.routes import Routes
 from tiebeam.transports.signals import StopSignals
-from tiebeam.transports.sse import OldTransport
+from tiebeam.transports.sse import SseTransport
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp, Receive, Scope, Send
@@ -133,9 +133,7 @@ class App:
             cluster,
             runtime.log.wire,
         )
-        self._old_transport = OldTransport(
-            settings, intake, dispatcher, runtime.calls, subscriptions, cluster
-        )
+        self._sse = SseTransport(settings, intake, dispatcher, runtime.calls, subscriptions, cluster)
         self._catalog = runtime.catalog
         self._routes = Routes(runtime.worker, runtime.extensions)
         self._readiness = Readiness(runtime.catalog, runtime.log)
@@ -220,9 +218,9 @@ class App:
                 else:
                     raise wire.invalid_request("POST JSON-RPC here.", status=405)
             elif (method, path) == ("GET", "/sse"):
-                await self._old_transport.stream(scope, headers, caller, receive, send)
+                await self._sse.stream(scope, headers, caller, receive, send)
             elif (method, path) == ("POST", "/messages"):
-                await self._old_transport.post(scope, headers, caller, receive, send)
+                await self._sse.post(scope, headers, caller, receive, send)
             elif path == "/metrics" and method in ("GET", "HEAD"):
                 text = runtime.log.metrics.exposition(view_of(runtime.catalog, caller))
                 await send_json(send, 200, text, kind=_METRICS_TYPE)

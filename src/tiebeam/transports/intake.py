@@ -12,7 +12,7 @@ from tiebeam.protocol.wire import Incoming, Unreadable
 from tiebeam.runtime.dispatch import Dispatcher
 from tiebeam.runtime.memory import PER_CONNECTION, Memory
 from tiebeam.runtime.turns import Stage, Turns
-from tiebeam.runtime.weights import SMALL
+from tiebeam.runtime.weights import COPIES, SMALL
 from tiebeam.settings import Settings
 from tiebeam.transports.exchange import Shortcut
 
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
 
 _HEAVY = 256 * 1024
 """Bytes from which parsing a message may take long enough to be noticed."""
-_COPIES = 3
-"""The body, the arguments' own bytes, and their text."""
 
 
 class ClientGone(Exception):
@@ -71,7 +69,7 @@ class Intake:
         if expected > limit:
             raise wire.too_large(limit)
         if expected > SMALL:
-            await self._memory.wait_to_hold(holder, caller_id, PER_CONNECTION + _COPIES * expected)
+            await self._memory.wait_to_hold(holder, caller_id, PER_CONNECTION + COPIES * expected)
         else:
             self._memory.grow(holder, caller_id, PER_CONNECTION + expected)
         if expected >= _HEAVY:
@@ -83,7 +81,7 @@ class Intake:
             if (size := body.tell()) > limit:
                 raise wire.too_large(limit)
             if size > expected:  # It comes in chunks, without a length.
-                self._memory.grow(holder, caller_id, _COPIES * len(part))
+                self._memory.grow(holder, caller_id, COPIES * len(part))
             if not event.get("more_body"):
                 body.truncate()
                 return body.getvalue()

@@ -14,7 +14,7 @@ from tiebeam.protocol.wire import RpcError
 from tiebeam.runtime.subscriptions import Listener
 from tiebeam.state import digest
 from tiebeam.transports.exchange import Exchange, send_json
-from tiebeam.transports.stdio import MAX_UNREAD
+from tiebeam.transports.stdio import MAX_BACKLOG
 
 if TYPE_CHECKING:
     from starlette.types import Receive, Scope, Send
@@ -42,13 +42,13 @@ class _Pipe:
         return self.exchange.congested
 
     def finish(self, reply: bytes | None, status: int = 200) -> None:
-        if self.exchange.unread > MAX_UNREAD:
+        if self.exchange.unread > MAX_BACKLOG:
             self.exchange.finish(None)
         elif reply and not self.exchange.finished:
             self.send(reply)
 
 
-class OldTransport:
+class SseTransport:
     def __init__(
         self,
         settings: Settings,

@@ -18,6 +18,7 @@ from tiebeam.caller import ANONYMOUS
 from tiebeam.observe.outlet import Outlet, unblock_printing
 from tiebeam.protocol import wire
 from tiebeam.protocol.session import Session
+from tiebeam.transports.exiting import GRACE, exit_at
 from tiebeam.transports.hangup import wait_for_hangup
 from tiebeam.transports.signals import STOP_SIGNALS
 
@@ -27,10 +28,8 @@ if TYPE_CHECKING:
     from tiebeam.runtime.dispatch import Dispatcher
     from tiebeam.settings import Settings
 
-GRACE = 3.0
-"""Seconds that running calls get once input has ended."""
 EXIT_WITHIN = 4.5
-MAX_UNREAD = 16 * 1024 * 1024
+MAX_BACKLOG = 16 * 1024 * 1024
 """Bytes of output that the client may leave unread before its further requests wait."""
 _LINES_AT_ONCE = 64
 _BUSY_PAUSE = 0.01 + time.get_clock_info("monotonic").resolution
@@ -65,7 +64,7 @@ class Pipe:
 
     @property
     def congested(self) -> bool:
-        return self._outlet.backlog > MAX_UNREAD
+        return self._outlet.backlog > MAX_BACKLOG
 
     def send(self, message: bytes) -> None:
         self._outlet.write(message + b"\n")
@@ -198,13 +197,6 @@ def _is_stream(descriptor: int) -> bool:
 
     mode = os.fstat(descriptor).st_mode
     return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
-
-
-def exit_at(moment: float) -> None:
-    """End the process then, whatever thread is still stuck."""
-    timer = threading.Timer(moment - time.monotonic(), os._exit, [0])
-    timer.daemon = True
-    timer.start()
 
 
 def _watch_client(target: int, loop: asyncio.AbstractEventLoop, ended: asyncio.Event) -> None:

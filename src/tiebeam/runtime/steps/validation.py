@@ -1,6 +1,5 @@
 """From a tool's arguments as JSON to the values for its function."""
 
-import asyncio
 from collections.abc import Awaitable
 
 from tiebeam.components.registry import Entry
@@ -29,8 +28,7 @@ def validate(
     async def read_large(call: Call, arguments: Arguments) -> Arguments:
         if len(arguments.json) > _MANY_BYTES or count_values(memoryview(arguments.json)) > _MANY_VALUES:
             validated: Arguments = await threads.run(call, lambda: read(arguments))
-            if call.stopped:  # The thread shielded it, and its function must not start after all.
-                raise asyncio.CancelledError
+            call.raise_if_stopped()
             return validated
         return read(arguments)
 
