@@ -62,9 +62,19 @@ async def search_seldom(connections: Sized) -> None:
                 large_for = large_for + 1 if has_doubled else 0
             began = monotonic()
             gc.collect()
+            _return_free_pages()
             pause = monotonic() - began
     finally:
         gc.set_threshold(*thresholds)
+
+
+def _return_free_pages() -> None:
+    """glibc keeps freed pages that lie between used ones, so each burst of calls would leave a worker larger."""
+    if sys.platform == "linux":
+        import ctypes
+
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # musl has none.
+            trim(ctypes.c_size_t(0))
 
 
 class Leftovers:
