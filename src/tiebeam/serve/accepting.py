@@ -13,6 +13,8 @@ import threading
 import time
 from collections.abc import Callable
 
+from tiebeam.serve.pacing import Pacer
+
 
 class Acceptor:
     """As much of `asyncio.Server` as uvicorn uses, with a thread that accepts."""
@@ -42,7 +44,7 @@ class Acceptor:
     async def _adopt(self, connection: socket.socket) -> None:
         if not self._is_closed:
             with contextlib.suppress(OSError):
-                await self._loop.connect_accepted_socket(self._make_protocol, connection)
+                await self._loop.connect_accepted_socket(lambda: Pacer(self._make_protocol()), connection)
                 return
         connection.close()
 
