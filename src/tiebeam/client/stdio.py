@@ -18,6 +18,9 @@ from tiebeam.client.connection import Connection, Transport
 from tiebeam.client.errors import MAX_MESSAGE_SIZE, ConnectionFailed, too_large
 from tiebeam.errors import quoted
 
+if sys.platform == "win32":
+    from tiebeam.client.windows_job import Job
+
 EXIT_WAIT = 2
 """Seconds that a server gets to end by itself, and again after it was told to."""
 MAX_STDERR_LINES = 20
@@ -80,6 +83,8 @@ class Stdio(Transport):
                 detail=f"See {quoted(str(getattr(error, 'filename', None) or program))}.{advice}",
             ) from None
         self._process = process
+        if sys.platform == "win32":
+            self._job = Job(process.pid)
         self._loop = loop = asyncio.get_running_loop()
         self._lines = lines = _Lines(connection, lambda: connection.spawn(_report_end(connection, process)))
         self._stderr_reader = _in_thread(self._read_stderr, process.stderr) if self._keeps_stderr else None
@@ -120,13 +125,22 @@ class Stdio(Transport):
                 self._flush()
                 self._writer.close()
             await _until(lambda: process.poll() is not None)
-            _signal(process, is_final=False)
+            self._signal(process, is_final=False)
             await _until(lambda: process.poll() is not None and self._has_closed_its_pipes())
         finally:
-            _signal(process, is_final=True)
+            self._signal(process, is_final=True)
             if self._reader:
                 self._reader.close()
         await _until(lambda: process.poll() is not None)
+
+    def _signal(self, process: subprocess.Popen[bytes], *, is_final: bool) -> None:
+        """Signal its children too, since launchers such as npx run the real server as a child."""
+        with contextlib.suppress(OSError):
+            if sys.platform == "win32":  # There is no gentler way to tell it.
+                self._job.end()
+                process.kill()
+            else:
+                os.killpg(process.pid, signal.SIGKILL if is_final else signal.SIGTERM)
 
     def _has_closed_its_pipes(self) -> bool:
         return self._lines.has_ended and not (self._stderr_reader and self._stderr_reader.is_alive())
@@ -178,17 +192,6 @@ async def _until(condition: Callable[[], bool], seconds: float = EXIT_WAIT) -> N
         async with asyncio.timeout(seconds):
             while not condition():
                 await asyncio.sleep(0.01)
-
-
-def _signal(process: subprocess.Popen[bytes], *, is_final: bool) -> None:
-    """Signal its children too, since launchers such as npx run the real server as a child."""
-    with contextlib.suppress(OSError):
-        if sys.platform != "win32":
-            os.killpg(process.pid, signal.SIGKILL if is_final else signal.SIGTERM)
-        elif process.poll() is None and is_final:
-            process.kill()
-        elif process.poll() is None:
-            subprocess.run(["taskkill", "/T", "/F", "/PID", str(process.pid)], capture_output=True)
 
 
 def _in_thread(work: Callable[..., None], *arguments: Any) -> threading.Thread:
