@@ -5,6 +5,7 @@ import contextlib
 import datetime
 import os
 import ssl
+import sys
 
 import pytest
 from cryptography import x509
@@ -80,7 +81,8 @@ async def ping(url, **options):
 
 async def test_a_private_authority(secure, pem):
     error = (await ping(secure)).error
-    assert ("certificate is not trusted: self" in error["message"], "ca_file" in error["hint"]) == (
+    reason = "" if sys.platform == "win32" else "self"  # Windows has its own words, in the user's language.
+    assert (f"certificate is not trusted: {reason}" in error["message"], "ca_file" in error["hint"]) == (
         True,
         True,
     )

@@ -1,6 +1,7 @@
 """How an API is reached: through which proxy, and trusting which certificates."""
 
 import contextlib
+import os
 import ssl
 import sys
 from pathlib import Path
@@ -39,13 +40,16 @@ class Network(Struct, frozen=True):
 
     def tls(self) -> ssl.SSLContext:
         """It trusts what the operating system trusts, and `ca_file` as well."""
-        if sys.platform in ("darwin", "win32"):
+        has_own_file = self.ca_file or os.environ.get("SSL_CERT_FILE")
+        # On Windows, truststore ignores SSL_CERT_FILE, and any certificate in ca_file that is not marked as an
+        # authority's, such as a server's self-signed one. Python copies the system's store there by itself.
+        if sys.platform == "darwin" or (sys.platform == "win32" and not has_own_file):
             with needs_extra("http"):
                 import truststore
 
             context: ssl.SSLContext = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         else:
-            # Here OpenSSL's store is the system's, and truststore would read it again for each connection.
+            # On Linux OpenSSL's store is the system's, and truststore would read it again for each connection.
             context = ssl.create_default_context()
         key, wanted = "ca_file", "certificates"
         try:
