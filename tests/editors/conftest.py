@@ -1,6 +1,7 @@
 import http.server
 import os
 import subprocess
+import sys
 import threading
 
 import pytest
@@ -18,6 +19,8 @@ def home(tmp_path, monkeypatch):
     folder.mkdir()
     for name in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(name, str(folder))
+    if sys.platform == "win32":  # There, platformdirs asks the system for the profile.
+        monkeypatch.setenv("WIN_PD_OVERRIDE_LOCAL_APPDATA", str(folder / "AppData" / "Local"))
     return folder
 
 

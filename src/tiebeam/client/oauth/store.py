@@ -19,7 +19,7 @@ from tiebeam.client.urls import parse_url
 from tiebeam.errors import DefinitionError, needs_extra
 from tiebeam.protocol import wire
 
-FOLDER_VARIABLES = ("XDG_DATA_HOME", "XDG_CONFIG_HOME")
+FOLDER_VARIABLES = ("XDG_DATA_HOME", "XDG_CONFIG_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA")
 """A process needs these, where they are set, to find the logins."""
 LOCK_WAIT = 60
 
