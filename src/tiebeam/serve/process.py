@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import gc
 import signal
 import sys
@@ -129,6 +130,9 @@ def _run(main: Coroutine[Any, Any, None]) -> None:
     """Unlike `asyncio.run`, this neither waits for stuck work at the end nor dies with a tool's own task."""
     if sys.platform == "win32":
         loop = asyncio.new_event_loop()
+        with contextlib.suppress(ValueError):  # Only the main thread has signals.
+            # A signal's byte only wakes this loop. If its socket is busy with another, that one does so too.
+            signal.set_wakeup_fd(signal.set_wakeup_fd(-1), warn_on_full_buffer=False)
     else:
         import uvloop
 
