@@ -86,7 +86,7 @@ def install_python():
         if not shutil.which("micromamba"):
             sys.exit("Install micromamba first.")
         create = ["micromamba", "create", "-y", "-q", "--override-channels", "-c", "conda-forge"]
-        run(*create, "--platform", "win-64", "-p", WINDOWS_PYTHON, f"python={VERSION}")
+        run(*create, "--platform", "win-64", "-p", WINDOWS_PYTHON, f"python={VERSION}", "sqlite")
     # micromamba lays pip out as on Linux, in a lib that Windows cannot tell from Lib.
     shutil.rmtree(WINDOWS_PYTHON / "lib", ignore_errors=True)
     install(".[dev]", "the test tools")

@@ -1,6 +1,5 @@
 import json
 import os
-import signal
 import time
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import pytest
 from tests.auth.commands import new_token, run
 from tests.support import bank
 from tests.support.bank import BANK, SECRET, bearer, post, request, who
-from tests.support.processes import HANDSHAKE, MODERN, HttpClient, events, eventually, value_of
+from tests.support.processes import HANDSHAKE, MODERN, HttpClient, events, eventually, freeze, thaw, value_of
 from tests.support.state import new_database
 from tiebeam import Caller, DefinitionError, Server
 from tiebeam.testing import Client
@@ -84,12 +83,10 @@ def test_unreadable_state_never_opens_the_server(serve, flags):
     assert post(server, token).headers["retry-after"] == "1"
     assert request("GET", f"{server.base}/readyz").json()["checks"]["state"] == "failed"
     assert "unable to open" in run("token", "list").stderr
-    link = state.with_name("link")
-    link.symlink_to(kept)
-    server.process.send_signal(signal.SIGSTOP)  # Stopped, so that it cannot make a new database in the gap.
+    freeze(server.process.pid)  # So that it cannot make a new database in the gap.
     state.rmdir()
-    link.rename(state)
-    server.process.send_signal(signal.SIGCONT)
+    kept.rename(state)
+    thaw(server.process.pid)
     eventually(lambda: who(server, token) == "token:ci")
     assert who(server) == 401
     eventually(lambda: request("GET", f"{server.base}/readyz").status_code == 200)

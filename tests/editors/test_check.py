@@ -6,7 +6,15 @@ from pathlib import Path
 import pytest
 
 from tests.editors.ports import is_listening
-from tests.support.processes import SERVERS, eventually, free_port, node_environment, require
+from tests.support.processes import (
+    SERVERS,
+    SLOWNESS,
+    eventually,
+    free_port,
+    is_running,
+    node_environment,
+    require,
+)
 
 SCRIPTED = [sys.executable, Path(__file__).with_name("scripted.py")]
 HELLO = {"protocolVersion": "2025-11-25", "serverInfo": {"name": "s", "version": "1"}}
@@ -90,14 +98,22 @@ def test_a_server_that_does_not_start(check, tiebeam, workspace):
     assert report["stages"] == {"start": "failed", "handshake": "skipped", "listing": "skipped"}
     text = tiebeam("check", "--server", "s.py", code=1)
     assert "No module named 'missing_module'" in text
-    assert "\\x1b[2J" in tiebeam("check", "--", "sh", "-c", r"printf '\033[2J' >&2", code=1)
+    clears_screen = "raise SystemExit(chr(27) + '[2J')"
+    assert "\\x1b[2J" in tiebeam("check", "--", sys.executable, "-c", clears_screen, code=1)
 
 
-def test_a_silent_server_and_its_child_are_ended(check, workspace):
-    script = "sleep 300 & echo $! > child; wait"
-    assert errors(check("--timeout", "1", "--", "sh", "-c", script, code=1)) == [("handshake", "no-answer")]
-    status = ["ps", "-o", "stat=", "-p", (workspace / "child").read_text().strip()]
-    eventually(lambda: subprocess.run(status, capture_output=True).stdout.strip()[:1] in (b"", b"Z"))
+SILENT_PARENT = """
+import pathlib, subprocess, sys
+child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(300)"])
+pathlib.Path("child").write_text(str(child.pid))
+"""
+
+
+@pytest.mark.parametrize("then", ["child.wait()", "sys.stdin.read()"])
+def test_a_silent_server_and_its_child_are_ended(check, workspace, then):
+    report = check("--timeout", SLOWNESS, "--", sys.executable, "-c", SILENT_PARENT + then, code=1)
+    assert errors(report) == [("handshake", "no-answer")]
+    eventually(lambda: not is_running((workspace / "child").read_text()))
 
 
 def test_a_target_that_is_set_up_for_http_or_prints_is_fine(check, workspace):
@@ -156,7 +172,7 @@ def test_each_fault_of_a_tool_is_found_and_no_other(check):
     ]
 
 
-def test_faults_of_the_catalogue(check):
+def test_faults_of_the_catalogue(check, tmp_path):
     tools = [TOOL | {"name": f"get_{number}", "description": "word " * 70} for number in range(129)]
     answers = {
         "initialize": HELLO
@@ -167,7 +183,8 @@ def test_faults_of_the_catalogue(check):
             "prompts": [{"name": name, "description": "Review."} for name in ("a_b", "a_reviewCode")]
         },
     }
-    report = check("--", *SCRIPTED, json.dumps(answers), code=1)
+    (table := tmp_path / "answers.json").write_text(json.dumps(answers))
+    report = check("--", *SCRIPTED, table, code=1)
     assert [found["code"] for found in report["findings"]] == [
         *("long-instructions", "duplicate", "malformed", "many-tools", "tool-search", "large-catalogue"),
         "tool-name",

@@ -50,6 +50,8 @@ def test_the_result_is_served(imported, tiebeam, monkeypatch):
     assert toolsets["my-math"]["env"] == {"API_KEY": "${API_KEY}", "TEXT": "a $${b} c"}
     assert "API_KEY: the value of my math.env.API_KEY" in said
     monkeypatch.setenv("API_KEY", KEY)
+    with open("tiebeam.toml", "a") as config:
+        config.write("\nrequired = true\n")  # On a busy machine it may take longer than startup_wait.
     assert '"42"' in tiebeam("call", "my-math_calculate", "6*7", "--server", "tiebeam.toml")
 
 

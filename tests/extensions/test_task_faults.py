@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import os
 import re
-import signal
 import subprocess
 import threading
 import time
@@ -25,6 +24,8 @@ from tests.support.processes import (
     error_of,
     events,
     eventually,
+    freeze,
+    thaw,
     value_of,
 )
 from tests.support.replicas import round_robin
@@ -131,14 +132,14 @@ def test_a_worker_wrongly_presumed_dead_runs_no_write_twice(postgres_server, ser
     first, second = (serve(KILN, "--state", url) for _ in range(2))
     client = HttpClient(first.url, MODERN, capabilities=WITH_TASKS)
     ids, client.url = start_each_kind(client, ledger), second.url
-    os.kill(first.process.pid, signal.SIGSTOP)
+    freeze(first.process.pid)
     try:
         cut_off_the_stopped(url)
         assert error_of(ended(client, ids["unsafe"]))["code"] == "OUTCOME_UNKNOWN"
         eventually(lambda: ledger.of("safe") == [1, 2, 0], 60)
         ledger.gate.touch()
     finally:
-        os.kill(first.process.pid, signal.SIGCONT)
+        thaw(first.process.pid)
     assert value_of(ended(client, ids["safe"]))[1:] == [second.process.pid] * 2
     later = client.call("safe", url=first.url, **ledger.arguments("later"))["result"]["taskId"]
     assert value_of(ended(client, later)) == [first.process.pid] * 3
@@ -151,14 +152,16 @@ def test_a_worker_wrongly_presumed_dead_runs_no_write_twice(postgres_server, ser
 
 
 STALLS_WHILE_CREATING = f"""
-import os, runpy, signal
+import pathlib, runpy, time
 from tiebeam.state.postgres import PostgresStore
 
 server, claim = runpy.run_path({str(KILN)!r})["server"], PostgresStore.claim
 
 def stall_first(store, key, *rest, **options):
     if key.endswith(":head"):
-        os.kill(os.getpid(), signal.SIGSTOP)
+        (stalled := pathlib.Path(__file__).with_name("stalled")).touch()
+        while stalled.exists():
+            time.sleep(0.01)
     return claim(store, key, *rest, **options)
 
 PostgresStore.claim = stall_first
@@ -166,7 +169,7 @@ PostgresStore.claim = stall_first
 
 
 def test_a_task_given_up_while_its_worker_stalled_never_starts(postgres_server, serve, ledger, tmp_path):
-    url = new_database(postgres_server)
+    url, stalled = new_database(postgres_server), tmp_path / "stalled"
     (tmp_path / "stalling.py").write_text(STALLS_WHILE_CREATING)
     first, _ = serve(tmp_path / "stalling.py", "--state", url), serve(KILN, "--state", url)
     client = HttpClient(first.url, MODERN, capabilities=WITH_TASKS)
@@ -182,11 +185,13 @@ def test_a_task_given_up_while_its_worker_stalled_never_starts(postgres_server, 
         calling = pool.submit(client.call, "safe", **ledger.arguments("job"))
         try:
             eventually(jobs, 40)
-            os.waitpid(first.process.pid, os.WUNTRACED)
+            eventually(stalled.exists)
+            freeze(first.process.pid)
             cut_off_the_stopped(url)
             eventually(lambda: not jobs(), 40)
         finally:
-            os.kill(first.process.pid, signal.SIGCONT)
+            stalled.unlink(missing_ok=True)
+            thaw(first.process.pid)
         error = error_of(calling.result())
     assert (error["code"], error["retryable"], ledger.of("job")) == ("UNAVAILABLE", True, [0, 0, 0])
 

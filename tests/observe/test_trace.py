@@ -9,6 +9,7 @@ from pydantic import BaseModel, SecretStr
 from tests.support.bank import BANK, post, run
 from tests.support.library import accept, serving
 from tests.support.processes import SERVERS, TIEBEAM, error_of, eventually, hello, message
+from tests.support.windows import has_private_mode
 from tiebeam import Context, Server
 from tiebeam.testing import Client, ProtocolError
 
@@ -160,7 +161,7 @@ def test_logged_text_stays_text_in_the_page(recorded, tmp_path):
     assert not tags & {"script", "img", "link", "a", "src", "href", "onerror"}
     assert any("</pre><script>alert(1)</script>" in text for text in texts)
     assert "10 requests, of which 8 failed." in texts
-    assert page.stat().st_mode & 0o077 == 0
+    assert has_private_mode(page)
 
 
 def test_following_across_rotations(serve, tmp_path, cleanup):

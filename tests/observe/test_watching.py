@@ -1,7 +1,6 @@
 import asyncio
 import json
 import os
-import stat
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.bank import BANK, SECRET, bearer, post, request, run, who
 from tests.support.processes import HANDSHAKE, KILL, MODERN, TIEBEAM, HttpClient, eventually, hello, message
+from tests.support.windows import has_private_mode
 from tiebeam import Server, ToolError
 from tiebeam.testing import Client
 
@@ -74,7 +74,7 @@ def test_workers_share_rotated_files_and_lose_no_line(serve, tmp_path):
     for path, count in ((log, 200), (wire, 400)):
         parts = list(path.parent.glob(f"{path.name}*"))
         assert len(parts) > (path is wire)
-        assert {stat.S_IMODE(part.stat().st_mode) for part in parts} == {0o600}
+        assert all(map(has_private_mode, parts))
         lines = [json.loads(line) for part in parts for line in part.read_text().splitlines()]
         assert sum("method" in line for line in lines) == count
     assert not any("tool" in line for line in server.lines())

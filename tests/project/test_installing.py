@@ -2,7 +2,9 @@ import json
 import shutil
 import subprocess
 import sys
+import sysconfig
 import venv
+from pathlib import Path
 
 import pytest
 
@@ -24,9 +26,10 @@ def test_it_calculates_when_installed_elsewhere(source, tmp_path):
         for words in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "test"]):
             subprocess.run([*git, *words], check=True)
         requirement = f"git+{project.as_uri()}"
-    venv.create(tmp_path / "home", symlinks=True)
-    programs = tmp_path / "home" / "bin"
-    pip = [sys.executable, "-m", "pip", "--python", programs / "python", "install", "--no-compile"]
+    venv.create(tmp_path / "home", symlinks=sys.platform != "win32")
+    folders = sysconfig.get_paths("venv", {"base": tmp_path / "home"})
+    programs = Path(folders["scripts"])
+    pip = [sys.executable, "-m", "pip", "--python", tmp_path / "home", "install", "--no-compile"]
     subprocess.run([*pip, "-c", ROOT / "constraints.txt", requirement], check=True)
 
     output = subprocess.check_output(
@@ -35,7 +38,7 @@ def test_it_calculates_when_installed_elsewhere(source, tmp_path):
     assert json.loads(output)["value"] == "1117917"
     # The help loads every command, so none may need an extra to be imported.
     assert b"chat" in subprocess.check_output([programs / "tiebeam", "--help"])
-    (installed,) = (tmp_path / "home").glob("lib/*/site-packages/tiebeam")
+    installed = Path(folders["purelib"], "tiebeam")
     packaged = {
         path.relative_to(project / "src" / "tiebeam") for path in (project / "src" / "tiebeam").rglob("*.*")
     }

@@ -176,8 +176,8 @@ def calling(name, **arguments):
 
 @pytest.fixture
 def neighbours(serve):
-    if sys.platform != "linux":
-        pytest.skip("Peak memory is read from /proc.")
+    if sys.platform == "darwin":
+        pytest.skip("Peak memory is read from /proc, which macOS lacks.")
     server = serve(NEIGHBOURS)
     return server, HttpClient(server.url, MODERN, headers={"authorization": "Bearer polite"})
 

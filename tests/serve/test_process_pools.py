@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from tests.support.processes import MODERN, HttpClient
@@ -25,7 +27,10 @@ def in_pool(method: str) -> Square:
 """
 
 
-@pytest.mark.parametrize(("name", "method"), [("my-pool.py", "spawn"), ("email.py", "forkserver")])
+OTHER_METHOD = "spawn" if sys.platform == "win32" else "forkserver"
+
+
+@pytest.mark.parametrize(("name", "method"), [("my-pool.py", "spawn"), ("email.py", OTHER_METHOD)])
 def test_a_pools_processes_can_import_the_served_file(stdio, tmp_path, name, method):
     (tmp_path / name).write_text(SOURCE)
     server = stdio(tmp_path / name)

@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -68,7 +69,7 @@ if not os.environ.get("WITHOUT_TASKS"):  # Starting DBOS takes longer than most 
 async def block(seconds: int, every_thread: bool = False) -> None:
     note("block")
     if every_thread:
-        ctypes.PyDLL(None).sleep(seconds)  # It keeps the interpreter's lock.
+        sleep_holding_the_gil(seconds)
     else:
         time.sleep(seconds)
 
@@ -90,4 +91,11 @@ async def pid() -> int:
 
 @server.tool
 async def die() -> None:
-    ctypes.CDLL(None)._exit(1)
+    ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)._exit(1)
+
+
+def sleep_holding_the_gil(seconds):
+    if sys.platform == "win32":
+        ctypes.PyDLL("kernel32").Sleep(seconds * 1000)
+    else:
+        ctypes.PyDLL(None).sleep(seconds)

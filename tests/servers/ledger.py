@@ -9,7 +9,8 @@ server = Server("ledger")
 
 
 def append(line):
-    with open(os.environ["LEDGER"], "a") as file:
+    """To a file for each process, since two that append to one on Windows may overwrite each other's lines."""
+    with open(f"{os.environ['LEDGER']}.{os.getpid()}", "a") as file:
         file.write(f"{line}\n")
 
 

@@ -14,6 +14,7 @@ from tests.state.releases import release, repoint
 from tests.support.bank import new_token, request, run, who
 from tests.support.depot import DEPOT, Customer, execute, outcome, readiness, refusal
 from tests.support.processes import SERVERS, eventually, free_port, value_of
+from tests.support.windows import way_to_end
 from tiebeam import Server
 from tiebeam.testing import Client
 
@@ -119,7 +120,7 @@ def test_the_workers_of_a_host_app_share_and_a_second_app_is_refused(
             command, cwd=tmp_path, env=variables, stderr=cleanup.enter_context(log.open("w"))
         )
         cleanup.callback(process.wait)
-        cleanup.callback(process.terminate)
+        cleanup.callback(way_to_end(process))
         return log
 
     log = start("first", "--workers", "2")

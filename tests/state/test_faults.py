@@ -3,11 +3,11 @@ import collections
 import contextlib
 import os
 import random
-import signal
+import sys
 
 import pytest
 
-from tests.support.processes import SERVERS, error_of, hello, message, resident_mib, value_of
+from tests.support.processes import KILL, SERVERS, error_of, hello, message, resident_mib, value_of
 from tests.support.raw import Connection, encode_call, encode_post, encode_request
 
 LEDGER = SERVERS / "ledger.py"
@@ -32,7 +32,7 @@ async def test_keyed_writes_under_duplicates_disconnects_and_kills(serve, tmp_pa
         while True:
             try:
                 if fault == "kill":
-                    os.kill(value_of(await connection.exchange(encode_call("pid"))), signal.SIGKILL)
+                    os.kill(value_of(await connection.exchange(encode_call("pid"))), KILL)
                     return seen.update(["kill"])
                 if fault == "disconnect":
                     fault = await connection.send(request)
@@ -62,7 +62,9 @@ async def test_keyed_writes_under_duplicates_disconnects_and_kills(serve, tmp_pa
     steps = iter(plan)
     await asyncio.gather(*(client(steps) for _ in range(48)))
 
-    written = collections.Counter(map(int, ledger.read_text().split()))
+    written = collections.Counter(
+        int(n) for part in tmp_path.glob("ledger.*") for n in part.read_text().split()
+    )
     print(f"{len(acknowledged)} acknowledged, {len(unknown)} unknown, {len(written)} written; {dict(seen)}")
     assert max(written.values()) == 1
     assert acknowledged <= written.keys()
@@ -121,9 +123,11 @@ async def test_abandoned_handshakes_leave_nothing_behind(serve):
 
 
 async def test_calls_are_served_beside_many_open_streams(serve, connect):
-    resource = pytest.importorskip("resource")
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4096), hard))
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4096), hard))
     server = serve(LEDGER)
     listen = encode_request("subscriptions/listen", {"notifications": {}}, accept="text/event-stream")
     for _ in range(2000):

@@ -1,12 +1,11 @@
 """Who is alive depends on neither the event loop's punctuality nor the wall clock."""
 
 import os
-import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.depot import DEPOT, Customer, execute, holding_writes, outcome
-from tests.support.processes import eventually
+from tests.support.processes import eventually, freeze, thaw
 
 
 def start_writes(customer, depot):
@@ -42,7 +41,7 @@ def test_a_late_result_replaces_outcome_unknown(serve, depot, tmp_path):
     ids = start_writes(Customer(first), depot)
     state = os.environ["TIEBEAM_STATE"]
     with holding_writes(state):  # So that it is not stopped while it holds the database.
-        first.process.send_signal(signal.SIGSTOP)
+        freeze(first.process.pid)
     try:
         for lock in tmp_path.glob("state.db-worker-*"):
             lock.unlink()
@@ -50,7 +49,7 @@ def test_a_late_result_replaces_outcome_unknown(serve, depot, tmp_path):
         assert [other.result_of(id) for id in ids] == ["OUTCOME_UNKNOWN"] * 2
         assert other.refund("C", wait=True) == "OUTCOME_UNKNOWN"
     finally:
-        first.process.send_signal(signal.SIGCONT)
+        thaw(first.process.pid)
     time.sleep(1)  # It learns that it was given up.
     assert_all_finish(other, depot, ids)
 
@@ -93,7 +92,7 @@ def test_a_process_that_stays_frozen_loses_its_tasks(serve, depot, tmp_path):
     id, state = Customer(first).start("stocktake"), os.environ["TIEBEAM_STATE"]
     eventually(lambda: depot.count("production counts back"))
     with holding_writes(state):
-        first.process.send_signal(signal.SIGSTOP)
+        freeze(first.process.pid)
     try:
         execute(state, "DELETE FROM records WHERE key LIKE 'worker:%'")  # To wait less.
         depot.gate.touch()

@@ -15,6 +15,7 @@ from tests.support.bank import bearer, new_token, request
 from tests.support.depot import DEPOT, Customer, execute, outcome, readiness, refusal
 from tests.support.processes import HANDSHAKE, HttpClient, eventually, free_port, hello, message, require
 from tests.support.state import new_database
+from tests.support.wine import on_linux
 
 pytestmark = pytest.mark.usefixtures("depot")
 
@@ -140,6 +141,7 @@ def test_calls_are_served_at_once_beside_900_000_expired_records(without_tasks, 
     assert "failed" not in server.log.read_text()
 
 
+@on_linux
 @contextlib.contextmanager
 def pgbouncer(url, settings):
     program, port, database = require("pgbouncer"), free_port(), psycopg.conninfo.conninfo_to_dict(url)

@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 from tests.support.bank import new_token, run, who
+from tests.support.databases import run_tool
 from tests.support.depot import DEPOT, Customer, execute, outcome
 from tests.support.processes import error_of, eventually, require
 from tests.support.state import new_database
@@ -144,14 +145,14 @@ def test_a_backup_of_a_running_server_is_restored(state, serve, depot, tmp_path,
     eventually(lambda: depot.count("production counts back"))
     assert customer.refund("A") == "A by production"
     if state.startswith("postgresql"):
-        subprocess.run([require("pg_dump"), "-Fc", "-f", backup, state], check=True)
+        run_tool("pg_dump", "-Fc", "-f", backup, state)
     else:
         subprocess.run([require("sqlite3"), state, f".backup {backup}"], check=True)
     server.process.kill()
     server.process.wait()
     if state.startswith("postgresql"):
         state = new_database(request.getfixturevalue("postgres_server"))
-        subprocess.run([require("pg_restore"), "--no-owner", "-1", "-d", state, backup], check=True)
+        run_tool("pg_restore", "--no-owner", "-1", "-d", state, backup)
     else:
         for ending in ("-wal", "-shm"):
             Path(state + ending).unlink()

@@ -5,7 +5,6 @@ import contextlib
 import os
 import random
 import re
-import signal
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
@@ -193,14 +192,14 @@ async def test_a_hung_database_times_out(postgres_server, store_at):
     await store.put("key", b"value", None)
     with psycopg.connect(postgres_server.url) as db:
         [(pid,)] = db.execute("SELECT pid FROM pg_stat_activity WHERE datname = %s", [url.split("/")[-1]])
-    os.kill(pid, signal.SIGSTOP)
+    postgres_server.freeze_backend(pid)
     try:
         with pytest.raises(StateUnavailable):
             await store.get("key")
         assert "No answer" in causes[0]
         assert await store.get("key") == b"value"
     finally:
-        os.kill(pid, signal.SIGCONT)
+        postgres_server.thaw_backend(pid)
 
 
 async def test_a_newer_schema_is_refused(postgres_server, store_at):

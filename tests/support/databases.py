@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.support.processes import eventually, free_port, require
+from tests.support.processes import eventually, free_port, freeze, require, thaw
 from tests.support.wine import on_linux
 
 
@@ -21,6 +21,18 @@ def _program(name):
 def _is_ready(port):
     ready = [_program("pg_isready"), "-q", "-h", "127.0.0.1", "-p", str(port), "-U", "postgres"]
     return subprocess.run(ready).returncode == 0
+
+
+@on_linux
+@contextlib.contextmanager
+def _exit_code(program, *arguments):
+    yield subprocess.run([require(program), *arguments]).returncode
+
+
+def run_tool(program, *arguments):
+    """One of PostgreSQL's own, on the system where its server runs."""
+    with _exit_code(program, *map(str, arguments)) as code:
+        assert code == 0
 
 
 class Postgres:
@@ -48,6 +60,12 @@ class Postgres:
         path.write_bytes(data)
         path.chmod(0o600)
         shutil.chown(path, path.parent.owner())
+
+    def freeze_backend(self, pid):
+        freeze(pid)
+
+    def thaw_backend(self, pid):
+        thaw(pid)
 
     def stop(self, crash=False):
         self._process.send_signal(signal.SIGQUIT if crash else signal.SIGINT)

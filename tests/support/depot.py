@@ -23,6 +23,7 @@ from tests.support.processes import (
     eventually,
     value_of,
 )
+from tests.support.wine import on_linux
 
 DEPOT = SERVERS / "depot.py"
 WITH_TASKS = {**CAN_ASK, "extensions": {"io.modelcontextprotocol/tasks": {}}}
@@ -104,13 +105,19 @@ def execute(state, sql):
         return db.execute(sql).fetchall()
 
 
+@on_linux
+@contextlib.contextmanager
+def _archived_release():
+    yield subprocess.run(["git", "archive", _RELEASE, "src"], cwd=ROOT, capture_output=True).stdout
+
+
 def unpack_release(folder):
     """The variables that make a process run release 0.1.0, which is taken from the repository's history."""
-    archive = subprocess.run(["git", "archive", _RELEASE, "src"], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip("It needs a clone with its history.")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
+    with _archived_release() as archive:
+        if not archive:
+            pytest.skip("It needs a clone with its history.")
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(folder, filter="data")
     return {"PYTHONPATH": str(folder / "src")}
 
 

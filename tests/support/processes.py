@@ -79,6 +79,23 @@ def is_running(pid):
     return status.strip()[:1] not in (b"", b"Z")
 
 
+def freeze(pid):
+    """Stop all its threads, until `thaw`."""
+    _call_on_process("NtSuspendProcess", pid) if sys.platform == "win32" else os.kill(pid, signal.SIGSTOP)
+
+
+def thaw(pid):
+    _call_on_process("NtResumeProcess", pid) if sys.platform == "win32" else os.kill(pid, signal.SIGCONT)
+
+
+def _call_on_process(function, pid):
+    import win32api
+    import win32con
+
+    process = win32api.OpenProcess(win32con.PROCESS_ALL_ACCESS, False, pid)
+    assert getattr(ctypes.WinDLL("ntdll"), function)(ctypes.c_void_p(int(process))) == 0
+
+
 def resident_mib(pid, *, peak=False):
     if sys.platform == "win32":
         import win32api

@@ -1,5 +1,7 @@
 """What the tests of the sql toolset share."""
 
+import sys
+
 import pytest
 
 ID, TEXT = {"id": {"type": "integer"}}, {"note": {"type": "string"}}
@@ -12,6 +14,8 @@ TOOLS = {
     },
     "sneak": {"statement": "/**/ DELETE FROM orders"},
 }
+TIME_TO_CONNECT = 6 if sys.platform == "win32" else 0
+"""To add to a short time limit, which also covers starting SQLite's reader or connecting. Wine takes seconds."""
 ENDLESS = {
     "sqlite": "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n",
     "postgres": "SELECT set_config('statement_timeout', '0', false), pg_sleep(100)",

@@ -26,6 +26,20 @@ def skip_what_cannot_run(items):
                 item.add_marker(pytest.mark.skip(reason=group["reason"]))
 
 
+def way_to_end(process):
+    """For a supervisor that is not ours. On Windows `terminate` would kill it alone, and leave its workers."""
+    if sys.platform != "win32":
+        return process.terminate
+    from tiebeam.client.windows_job import Job
+
+    return Job(process.pid).end
+
+
+def has_private_mode(path):
+    """Windows has no modes. There, such a file has its folder's rights."""
+    return sys.platform == "win32" or is_private(path)
+
+
 def is_private(path):
     """Whether only its user may open it, besides those who run the system."""
     if sys.platform != "win32":

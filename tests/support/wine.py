@@ -19,7 +19,7 @@ LAUNCHER = os.environ.get("TEST_LINUX_LAUNCHER")
 
 
 def on_linux(start):
-    """For a context manager that yields a port, or a server with a `port` and a `url`."""
+    """For a context manager that yields a plain value, or a server with a `port` and a `url`."""
     if not LAUNCHER:
         return start
 
@@ -28,7 +28,7 @@ def on_linux(start):
         port, key = LAUNCHER.split()
         with Client(("127.0.0.1", int(port)), authkey=key.encode()) as connection:
             answer = _exchange(connection, start.__module__, start.__name__, arguments)
-            yield answer if isinstance(answer, int) else _Server(connection, *answer)
+            yield _Server(connection, *answer) if isinstance(answer, tuple) else answer
 
     return ask
 
@@ -60,7 +60,7 @@ def _keep_server(connection):
     with connection, contextlib.suppress(EOFError, ConnectionError):
         module, name, arguments = connection.recv()
         with getattr(importlib.import_module(module), name)(*map(_with_linux_path, arguments)) as server:
-            connection.send(server if isinstance(server, int) else (server.port, server.url))
+            connection.send((server.port, server.url) if hasattr(server, "url") else server)
             while True:
                 method, arguments, options = connection.recv()
                 connection.send(getattr(server, method)(*arguments, **options))

@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import json
 import os
-import signal
 import subprocess
+import sys
 from urllib.parse import parse_qs
 
 import httpx2
@@ -24,6 +24,7 @@ from tests.support.processes import (
     HttpClient,
     events,
     eventually,
+    freeze,
     is_running,
     message,
     value_of,
@@ -137,16 +138,25 @@ def test_a_hung_server_is_reported_and_restarted(serve, tmp_path):
     pid = value_of(client.call("up_block", seconds=2))  # As long as its call is awaited, it is only busy.
     eventually(lambda: '"up":"up"' in ready().replace(" ", ""))
     assert value_of(client.call("up_block", seconds=0)) == pid
-    os.kill(pid, signal.SIGSTOP)
+    freeze(pid)
     eventually(lambda: "no-answer" in ready() or "not answering" in ready())
     eventually(lambda: not is_running(pid))
     assert value_of(client.call("up_block", seconds=0)) != pid
     assert "started anew" in server.log.read_text()
 
 
+STUBBORN_LAUNCHER = """
+import os, pathlib, signal, subprocess, sys, time
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+pathlib.Path("pid").write_text(str(os.getpid()))
+subprocess.run(sys.argv[1:])
+time.sleep(600)
+"""
+
+
 @pytest.mark.parametrize("ending", ["stdin", "signal"])
 def test_a_stubborn_server_ends_with_the_gateway(stdio, tmp_path, ending):
-    command = ["sh", "-c", 'trap "" TERM; echo $$ > pid; "$@"; sleep 60', "sh", *quirky_command()]
+    command = [sys.executable, "-c", STUBBORN_LAUNCHER, *quirky_command()]
     gateway = stdio(fidelity.config_for(tmp_path, command))
     assert gateway.call("up_heard")["result"]
     gateway.process.stdin.close() if ending == "stdin" else gateway.process.terminate()

@@ -153,13 +153,23 @@ async def test_one_bad_part_never_takes_the_rest(caplog):
     assert all(word in caplog.text for word in ("'empty'", "'invalid'", "'no uri'", "prompts/list failed"))
 
 
+WAITING_LAUNCHER = """
+import pathlib, subprocess, sys, time
+name, other, *command = sys.argv[1:]
+pathlib.Path(name).touch()
+while not pathlib.Path(other).exists():
+    time.sleep(0.05)
+time.sleep(0.3 if name == "slow" else 0)
+subprocess.run(command)
+"""
+
+
 async def test_upstreams_start_side_by_side_and_the_first_gets_a_shared_uri(tmp_path, caplog):
     server = Server("front")
     for name, other in ("slow", "quick"), ("quick", "slow"):
         resources = [{"uri": uri, "name": name} for uri in ("a://b", "tiebeam://version")]
         answers = {"resources/list": {"resources": resources}}
-        wait = f"touch {name}; until [ -e {other} ]; do sleep 0.05; done; {'sleep 0.3' * (name == 'slow')}"
-        command = ["sh", "-c", f'{wait}\nexec "$@"', "sh", *quirky_command(answers=answers)]
+        command = [sys.executable, "-c", WAITING_LAUNCHER, name, other, *quirky_command(answers=answers)]
         server.mount(mcp.create_server(command=command, cwd=tmp_path, required=True), name)
     async with Client(server) as client:
         assert [tool["name"] for tool in await client.list_tools()][::2] == ["slow_say", "quick_say"]

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.library import until
 from tests.support.processes import eventually
-from tests.support.sql import ENDLESS, SLEEPERS, TOOLS, on, query, rows
+from tests.support.sql import ENDLESS, SLEEPERS, TIME_TO_CONNECT, TOOLS, on, query, rows
 from tiebeam import Caller
 
 
@@ -62,7 +62,7 @@ async def test_a_loop_that_cannot_watch_sockets_as_on_windows(db, monkeypatch):
         raise NotImplementedError
 
     monkeypatch.setattr(asyncio.get_running_loop(), "add_reader", refuse)
-    async with db.client(connections=2, time_limit=1) as client:
+    async with db.client(connections=2, time_limit=1 + TIME_TO_CONNECT) as client:
         await mixed_work(client, 4)
         assert (await query(client, ENDLESS[db.kind])).error["code"] == "TIMEOUT"
 

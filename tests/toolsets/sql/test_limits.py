@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.library import until
 from tests.support.processes import ROOT
-from tests.support.sql import ENDLESS, ID, SLEEPERS, TOOLS, call, on, query, rows
+from tests.support.sql import ENDLESS, ID, SLEEPERS, TIME_TO_CONNECT, TOOLS, call, on, query, rows
 from tiebeam import Caller
 
 
@@ -161,7 +161,11 @@ async def test_one_long_function_call_is_stopped(db):
         name: {"statement": text, "parameters": ID}
         for name, text in {"search": search, "count": count}.items()
     }
-    async with db.client(tools=tools, time_limit=0.3, connections=1) as client, asyncio.timeout(30):
+    limit = 0.3 + TIME_TO_CONNECT
+    async with (
+        db.client(tools=tools, time_limit=limit, connections=1) as client,
+        asyncio.timeout(30 + 5 * limit),
+    ):
         assert (await query(client, search.replace(":id", "5000000"))).error["code"] == "TIMEOUT"
         for name, vast in ("search", 5_000_000), ("count", 10**15):
             for _ in range(3):  # Until it is known to be quick, and runs on the event loop.
