@@ -8,11 +8,12 @@ import pytest
 from tests.support.processes import HANDSHAKE, MODERN, SERVERS, TIEBEAM, HttpServer, StdioServer
 from tests.support.raw import Connection
 from tests.support.state import postgres_server, state  # noqa: F401
-from tests.support.windows import skip_what_cannot_run
+from tests.support.windows import skip_what_cannot_run, stretch_timeouts
 
 
 def pytest_collection_modifyitems(items):
     skip_what_cannot_run(items)
+    stretch_timeouts(items)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,6 +1,7 @@
 import contextlib
 import hashlib
 import json
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -14,7 +15,7 @@ import pytest
 from tests.support.processes import NODE_BIN, ROOT, hello, node_environment, require, value_of
 
 pytestmark = pytest.mark.timeout(600)
-PROGRAMS = Path(sys.executable).parent
+PROGRAMS = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 CONFIG = """\
 name = "Oak Shop"
 http = true
@@ -116,7 +117,7 @@ def test_a_wheel_runs_through_uvx_and_keeps_its_state_across_an_upgrade(tiebeam,
     second = elsewhere("uvx", wheel := tmp_path / "new/oak_shop-1.1.0rc1-py3-none-any.whl")
     assert sell(second, "a") == [price, receipt, library]
     assert sell(second, "b")[0] == "new"
-    command = [PROGRAMS / "uvx", wheel, "call", "db_query", "SELECT sum(n) AS n FROM t"]
+    command = [shutil.which("uvx", path=PROGRAMS), wheel, "call", "db_query", "SELECT sum(n) AS n FROM t"]
     assert json.loads(subprocess.check_output(command))["rows"] == [{"n": 6}]
 
 

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 
 import pytest
 
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, SLOWNESS
 
 
 def skip_what_cannot_run(items):
@@ -24,6 +24,13 @@ def skip_what_cannot_run(items):
         for item in items:
             if any(fnmatchcase(item.nodeid, pattern) for pattern in patterns):
                 item.add_marker(pytest.mark.skip(reason=group["reason"]))
+
+
+def stretch_timeouts(items):
+    """A test's own timeout overrides the command line's."""
+    for item in items if SLOWNESS > 1 else ():
+        if own := item.get_closest_marker("timeout"):
+            item.add_marker(pytest.mark.timeout(own.args[0] * SLOWNESS), append=False)
 
 
 def way_to_end(process):
