@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 from pathlib import Path
+from typing import BinaryIO
 
 from concurrent_log_handler import ConcurrentRotatingFileHandler
 
@@ -17,6 +18,21 @@ MAX_BACKLOG = 64 * 1024 * 1024
 def generations(path: str | Path) -> list[str]:
     """The names that a log's lines pass through, newest first."""
     return [str(path), *(f"{path}.{number}" for number in range(1, KEPT_FILES + 1))]
+
+
+def open_to_read(path: str) -> BinaryIO:
+    """On Windows, a file that is opened as usual cannot be renamed, so a reader would stop the rotation."""
+    if sys.platform == "win32":
+        import ctypes
+        import msvcrt
+
+        create_file = ctypes.WinDLL("kernel32", use_last_error=True).CreateFileW
+        create_file.restype = ctypes.c_ssize_t
+        to_read, share_all, if_it_exists = ctypes.c_uint32(0x8000_0000), 0x7, 3
+        if (handle := create_file(path, to_read, share_all, None, if_it_exists, 0, None)) == -1:
+            raise ctypes.WinError(ctypes.get_last_error())
+        return open(msvcrt.open_osfhandle(handle, os.O_RDONLY), "rb")
+    return open(path, "rb")
 
 
 def open_log(path: str, max_size: int) -> Writer:

@@ -18,7 +18,7 @@ import msgspec
 from msgspec import Struct
 
 from tiebeam.errors import DefinitionError
-from tiebeam.observe.files import generations
+from tiebeam.observe.files import generations, open_to_read
 from tiebeam.observe.lines import RequestLine
 from tiebeam.observe.records import FINE, Record, error_of
 
@@ -95,7 +95,7 @@ class LogReader:
                 if current and os.path.samestat(os.stat(name), os.fstat(current.fileno())):
                     break
                 if not any(os.path.samestat(os.stat(name), os.fstat(file.fileno())) for file in found):
-                    found.insert(0, stack.enter_context(open(name, "rb")))  # noqa: SIM115
+                    found.insert(0, stack.enter_context(open_to_read(name)))
             except FileNotFoundError:
                 continue
             except OSError as error:
