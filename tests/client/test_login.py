@@ -15,6 +15,7 @@ import pytest
 from tests.auth.logins import CLIENT_SECRET, Provider
 from tests.support.processes import ROOT, SERVERS, TIEBEAM, free_port, require, value_of
 from tiebeam.client.oauth import store
+from tiebeam.client.oauth.issuers import Tokens
 
 TOKEN = "a-shared-secret-0123456789abcdef0123"
 
@@ -143,6 +144,22 @@ def test_claude_desktop_gets_a_token_that_its_file_does_not_hold(serve, tiebeam,
     monkeypatch.setenv("TIEBEAM_STATE", str(home / "relay.db"))
     relay = stdio(command=[entry["command"], *entry["args"]], env=entry["env"])
     assert relay.call("calculate", expression="6*7")["result"]["structuredContent"]["value"] == "42"
+
+
+def test_a_login_is_replaced_while_it_is_read():
+    url = "https://shop.example/mcp"
+    store.save(store.Saved(url, Tokens("0")))
+
+    def renew():
+        for number in range(100):
+            store.save(store.Saved(url, Tokens(str(number))))
+
+    with ThreadPoolExecutor(1) as pool:
+        renewing = pool.submit(renew)
+        while not renewing.done():
+            assert store.load(url)
+        renewing.result()
+    assert store.load(url).tokens.access_token == "99"
 
 
 def test_a_kept_token_goes_to_its_own_url_alone(serve, tiebeam, website, monkeypatch):

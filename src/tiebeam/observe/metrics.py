@@ -13,11 +13,13 @@ import time
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 from msgspec import Struct
 
+from tiebeam.busy_files import retry_while_busy
 from tiebeam.caller import Caller
 from tiebeam.components.base import Kind
 from tiebeam.components.catalog import Catalog
@@ -32,6 +34,7 @@ MAX_SERIES = 2000
 RECENT_MINUTES = 15
 _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, float("inf"))
 _SHARE_EVERY, _STALE_AFTER = 1, 5
+_BUSY_WAIT = 0.25
 _GAUGES = {
     "calls_in_flight": "Calls whose work has not ended.",
     "calls_suspended": "Calls that wait for an answer.",
@@ -142,7 +145,7 @@ class Metrics:
                 os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
                 with open(f"{path}.new", "wb") as file:
                     file.write(wire.encode(snapshot))
-                os.replace(f"{path}.new", f"{path}.json")
+                retry_while_busy(lambda: os.replace(f"{path}.new", f"{path}.json"), _BUSY_WAIT)
         return snapshot
 
     def _snapshots(self) -> Iterator[Snapshot]:
@@ -150,8 +153,7 @@ class Metrics:
         yield self._save()
         for path in glob.glob(f"{glob.escape(self._files)}*.json") if self._files else ():
             if not path.endswith(f"{self._worker}.json"):
-                with open(path, "rb") as file:
-                    yield wire.decode(file.read(), type=Snapshot)
+                yield wire.decode(retry_while_busy(Path(path).read_bytes, _BUSY_WAIT), type=Snapshot)
 
     def recent_errors(self, catalog: Catalog, caller: Caller) -> dict[str, int]:
         """Counts by error code, for the components that the caller may see."""

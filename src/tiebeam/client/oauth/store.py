@@ -12,6 +12,7 @@ from typing import Any
 import platformdirs
 from msgspec import Struct
 
+from tiebeam.busy_files import retry_while_busy
 from tiebeam.client.atomic_files import draft_of
 from tiebeam.client.errors import ConnectionFailed
 from tiebeam.client.oauth.issuers import Issuer, OAuthClient, Tokens
@@ -22,6 +23,7 @@ from tiebeam.protocol import wire
 FOLDER_VARIABLES = ("XDG_DATA_HOME", "XDG_CONFIG_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA")
 """A process needs these, where they are set, to find the logins."""
 LOCK_WAIT = 60
+_BUSY_WAIT = 2
 
 
 class Saved(Struct):
@@ -47,7 +49,7 @@ def _write(path: Path, data: bytes, *, replace: bool) -> None:
     """All or nothing, and readable by its owner alone from the first byte."""
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     with draft_of(path, data) as draft, contextlib.suppress(FileExistsError):
-        (os.replace if replace else os.link)(draft, path)
+        retry_while_busy(lambda: (os.replace if replace else os.link)(draft, path), _BUSY_WAIT)
 
 
 def require_libraries() -> Any:
@@ -70,7 +72,7 @@ def _read(path: Path) -> Saved | None:
         return None
     invalid = require_libraries().InvalidToken
     try:
-        return wire.decode(_cipher().decrypt(path.read_bytes()), type=Saved)
+        return wire.decode(_cipher().decrypt(retry_while_busy(path.read_bytes, _BUSY_WAIT)), type=Saved)
     except (OSError, ValueError, invalid):
         return None
 
