@@ -121,6 +121,8 @@ os.environ |= {
     # No offer to download .NET or a browser. Microsoft's C library, since Wine's lacks what NumPy needs.
     "WINEDLLOVERRIDES": "mscoree,mshtml=;ucrtbase=n,b",
     "OPENSSL_CONF": on_drive("/etc/ssl/openssl.cnf"),  # The package for Windows comes without one.
+    # Otherwise libpq looks for a password file, and under Wine 8 each look prints an error amid a server's log.
+    "PGPASSWORD": "unused",
     "WINEPATH": ";".join(on_drive(WINDOWS_PYTHON / folder) for folder in PROGRAMS),
 }
 install_wine()
