@@ -60,7 +60,7 @@ class StateFile:
             if (status := os.stat(self._path)).st_size or abs(time.time() - status.st_mtime) > _CREATION_TIME:
                 break
             time.sleep(0.02)
-        if not status.st_size:
+        if not status.st_size and os.path.isfile(self._path):  # On Windows a folder's size is 0 too.
             raise sqlite3.DatabaseError(
                 "It is empty (0 bytes), so tokens and keys may have been lost. Restore it, or delete it to start "
                 "afresh."
