@@ -19,6 +19,8 @@ PREFIX = HOME / "wine"
 PROGRAMS = ["", "Library/bin", "Scripts", "Lib/site-packages/bin"]
 VERSION = "3.11"
 BINUTILS = "x86_64-w64-mingw32-"
+LONGEST_TIMEOUT = 2_000_000
+"""Seconds. A socket on Windows refuses much more, though Linux takes it."""
 PINS = [ROOT / "pyproject.toml", ROOT / "constraints.txt"]
 
 
@@ -125,6 +127,8 @@ os.environ |= {
     "PGPASSWORD": "unused",
     "WINEPATH": ";".join(on_drive(WINDOWS_PYTHON / folder) for folder in PROGRAMS),
 }
+if int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 0)) > LONGEST_TIMEOUT:
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = str(LONGEST_TIMEOUT)
 install_wine()
 create_windows()
 install_python()

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 import pytest
 from click.testing import CliRunner
 
+from tests.support.windows import IS_WINE
 from tiebeam.cli import main
 
 SERVE = {"command": sys.executable, "args": ["-P", "-m", "tiebeam", "serve"]}
@@ -224,18 +225,21 @@ def test_an_update_keeps_additions_and_another_server_needs_force(quick, workspa
     ],
 )
 def test_a_file_comes_back_byte_for_byte(client, text, quick, workspace):
-    real, link = workspace / "real", workspace / FILES[client][0]
+    link = workspace / FILES[client][0]
+    link.parent.mkdir()
+    real = link if IS_WINE else workspace / "real"  # Wine 8 makes no symbolic links.
     real.write_bytes(text.encode())
     real.chmod(0o640)
     mode = real.stat().st_mode & 0o777
-    link.parent.mkdir()
-    link.symlink_to(real)
+    if real != link:
+        link.symlink_to(real)
     quick("install", client, "--no-check", "--env", "A=1")
     changed = real.read_bytes()
     assert b"serve" in changed
     assert changed.count(b"\r\n") == changed.count(b"\n") * ("\r" in text)
     quick("uninstall", client)
-    assert (real.read_bytes(), real.stat().st_mode & 0o777, link.is_symlink()) == (text.encode(), mode, True)
+    assert (real.read_bytes(), real.stat().st_mode & 0o777) == (text.encode(), mode)
+    assert link.is_symlink() == (real != link)
 
 
 @pytest.mark.parametrize(

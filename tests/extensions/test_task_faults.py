@@ -211,7 +211,8 @@ def test_a_long_outage_ends_no_task_and_no_credential_is_stored(postgres_server,
             tables = "SELECT schemaname || '.' || tablename FROM pg_tables WHERE schemaname LIKE 'tiebeam%'"
             return "".join(str(db.execute(f"TABLE {name}").fetchall()) for (name,) in db.execute(tables))
 
-    assert (str(ledger.gate) in dump(), "planted" in dump()) == (True, False)
+    stored = re.sub(r"\\+", r"\\", dump())  # JSON and repr have each doubled a Windows path's backslashes.
+    assert (str(ledger.gate) in stored, "planted" in stored) == (True, False)
     client.request("tasks/cancel", {"taskId": cancelled}, url=second.url)
     postgres_server.stop()
     try:

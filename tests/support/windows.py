@@ -11,14 +11,15 @@ import pytest
 
 from tests.support.processes import ROOT, SLOWNESS
 
+IS_WINE = sys.platform == "win32" and hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
+
 
 def skip_what_cannot_run(items):
     """As tests/windows.toml lists it."""
     if sys.platform != "win32":
         return
     listed = tomllib.loads((ROOT / "tests" / "windows.toml").read_text("utf-8"))
-    is_wine = hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
-    for group in listed["windows"] + (listed["wine"] if is_wine else []):
+    for group in listed["windows"] + (listed["wine"] if IS_WINE else []):
         # A name stands for all its parameters, and a bracket is itself.
         patterns = [f"tests/{name}{end}".replace("[", "[[]") for name in group["tests"] for end in ("", "[*")]
         for item in items:

@@ -60,7 +60,8 @@ def written(rng, day):
     forms += ["%Y-%m-%d"] * 3 * (1900 <= day.year < 2100) + ["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y"] * (
         day.day > 12
     )
-    return day.strftime(rng.choice(forms))
+    form = rng.choice(forms)
+    return day.strftime(form) if form.isascii() else form  # On Windows, strftime knows only the code page.
 
 
 def test_dates_agree_with_datetime(rng):
