@@ -136,7 +136,7 @@ def test_metrics_add_up_across_workers_and_survive_one(serve):
             calls += 20
             assert calls < 5000
         list(
-            pool.map(lambda _: post(server, name="echo", text="no", code="REFUSED", seconds=0.03), range(12))
+            pool.map(lambda _: post(server, name="echo", text="no", code="REFUSED", seconds=0.06), range(12))
         )
         list(pool.map(lambda _: post(server), range(12)))
     request("PUT", server.url)
