@@ -147,7 +147,7 @@ def test_a_backup_of_a_running_server_is_restored(state, serve, depot, tmp_path,
     if state.startswith("postgresql"):
         run_tool("pg_dump", "-Fc", "-f", backup, state)
     else:
-        subprocess.run([require("sqlite3"), state, f".backup {backup}"], check=True)
+        subprocess.run([require("sqlite3"), state, f".backup {backup.as_posix()}"], check=True)
     server.process.kill()
     server.process.wait()
     if state.startswith("postgresql"):
