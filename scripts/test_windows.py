@@ -94,9 +94,11 @@ def install_python():
     install(".[dev]", "the test tools")
     pip = [PYTHON, "-m", "pip", "install", "--quiet", "--upgrade", "--no-compile", "-c", PINS[1]]
     platform = ["--platform", "win_amd64", "--python-version", VERSION, "--only-binary", ":all:"]
-    ensure(
-        "the packages for Windows", PINS, [*pip, *platform, "--target", SITE, "pip", *requirements()], HOME
-    )
+    # The stamp in .venv outlives a deleted .scratch, so it must also depend on when this Python was made.
+    created = HOME / "created"
+    created.write_text(str((WINDOWS_PYTHON / "conda-meta").stat().st_mtime_ns))
+    command = [*pip, *platform, "--target", SITE, "pip", *requirements()]
+    ensure("the packages for Windows", [*PINS, created], command, HOME)
     # Only a pip on Windows makes tiebeam.exe.
     offline = ["--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--no-compile"]
     if not (WINDOWS_PYTHON / "Scripts" / "tiebeam.exe").exists() and python(
