@@ -127,6 +127,7 @@ os.environ |= {
     "OPENSSL_CONF": on_drive("/etc/ssl/openssl.cnf"),  # The package for Windows comes without one.
     # Otherwise libpq looks for a password file, and under Wine 8 each look prints an error amid a server's log.
     "PGPASSWORD": "unused",
+    "HF_HUB_DISABLE_SYMLINKS": "1",  # Wine 8 says that it has made one, and makes none.
     "WINEPATH": ";".join(on_drive(WINDOWS_PYTHON / folder) for folder in PROGRAMS),
 }
 if int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 0)) > LONGEST_TIMEOUT:
