@@ -129,7 +129,8 @@ class SqliteStore:
         """One more connection to a state that is open. Connecting to a lost file would discard its WAL."""
         if self._file:
             self._file.check(self._id)
-        return sqlite3.connect(self.path, timeout=TIMEOUT, check_same_thread=False)
+        # A statement with a list of ids differs each time, and each one that is kept takes tens of kilobytes.
+        return sqlite3.connect(self.path, timeout=TIMEOUT, check_same_thread=False, cached_statements=24)
 
     def _connect(self) -> sqlite3.Connection:
         file, tenant = self._file, self._tenant

@@ -135,7 +135,7 @@ class Engine(logging.Handler):
         }
         if path := getattr(self._store, "path", None):  # The store has already switched it to WAL.
             config["system_database_url"] = sqlalchemy.URL.create("sqlite", database=path).render_as_string()
-            config["db_engine_kwargs"] = {"creator": self._store.connect}
+            config["db_engine_kwargs"] = {"creator": self._store.connect, "pool_size": CONNECTIONS}
         else:
             # The URL stays with the store, so that it is read one way and DBOS has no password to log.
             config["system_database_url"] = "postgresql+psycopg:///state"
