@@ -8,6 +8,7 @@ import random
 import ssl
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from mcp.server.mcpserver import Context, MCPServer
@@ -174,6 +175,8 @@ async def test_an_odd_answer_is_read_or_fails_at_once(answer, code, monkeypatch)
 
 async def test_pipes_by_threads_as_on_windows(monkeypatch):
     monkeypatch.setattr(stdio, "sys", type("System", (), {"platform": "win32"}))
+    if sys.platform != "win32":
+        monkeypatch.setattr(stdio, "Job", lambda pid: SimpleNamespace(end=lambda: None), raising=False)
     async with Client(Stdio([*TIEBEAM, "serve", str(SERVERS / "workshop.py")], os.environ)) as client:
         assert (await client.call_tool("echo", {"text": "x" * 500_000})).text == "x" * 500_000
 
