@@ -349,3 +349,25 @@ async def test_very_many_names_are_refused_only_where_they_are_unknown(place, be
         assert result.data == len(names)
     else:
         assert result.error["message"].startswith(f"{place}: It has over 1000 names")
+
+
+@pytest.mark.parametrize("seed", range(4))
+async def test_no_text_hides_an_object_of_very_many_names(seed):
+    async def save(notes: list[dict[str, str]], line: Line) -> None: ...
+
+    dice = random.Random(seed)
+    texts = ["".join(dice.choices('{}:"\\a', k=dice.randrange(6))) for _ in range(60_000)]
+    names = {f"{dice.choice(texts)}{number}": dice.choice([{}, "}", 1]) for number in range(160_000)}
+    async with Client(serving(save)) as client:
+        result = await client.call_tool("tool", {"notes": [{text: text} for text in texts], "line": names})
+    assert result.error["message"].startswith("line: It has over 1000 names")
+
+
+async def test_megabytes_of_records_are_repaired_like_a_few():
+    async def total(lines: list[Line], price: Decimal, tags: list[str]) -> str:
+        return f"{sum(line.count for line in lines)} {lines[-1].sku} {price} {tags}"
+
+    lines = [{"sku": f"[{{é{number}", "count": str(number)} for number in range(70_000)]
+    async with Client(serving(total)) as client:
+        result = await client.call_tool("tool", {"lines": lines, "price": "0.10", "tags": '["a"]'})
+    assert result.text == f"{sum(range(70_000))} [{{é69999 0.10 ['a']"

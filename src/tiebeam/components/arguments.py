@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any, NotRequired, get_args, get_origin
 
 from msgspec import Raw
 from pydantic import Field, ValidationError
 from pydantic.fields import FieldInfo
-from pydantic_core import PydanticSerializationError, from_json, to_jsonable_python
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 from typing_extensions import TypedDict
 
 from tiebeam.components import schemas
+from tiebeam.components.crowding import CROWD_SIZE, refuse_crowded
 from tiebeam.components.function import Function
 from tiebeam.components.problems import (
     LISTED_PROBLEMS,
@@ -37,10 +37,6 @@ from tiebeam.protocol.arguments import decode_arguments, encode_exactly, too_dee
 from tiebeam.protocol.wire import Json
 
 _SUGGESTION_SIZE = 8192
-_CROWD = 200_000
-"""Arguments with more names than this are searched for an object with too many, before Pydantic sees them."""
-_CROWD_SIZE = _CROWD * len('"":0,')
-_OPENING_SIZE = 100_000
 
 
 def to_camel(name: str) -> str:
@@ -223,11 +219,8 @@ class Inputs:
                 return {}, problems
             if not self.parameters and self._function.takes_kwargs:
                 return arguments, []
-        # One long list or text often has no colon past its start, which is quicker to see than to count.
-        if len(data) > _CROWD_SIZE and data.find(b":", 1000) > 0 and data.count(b":") > _CROWD:
-            # Decoding it all holds the GIL for long, and the first bytes often show the fault already.
-            self._refuse_crowded(_decode_opening(data))
-            self._refuse_crowded(decode_arguments(data))
+        if len(data) > CROWD_SIZE and not self._function.takes_kwargs:
+            refuse_crowded(data, self.bare_schema)
         try:
             return self._validator.validate(data, strict), []
         except ValidationError as error:
@@ -239,14 +232,6 @@ class Inputs:
             raise too_deep()
         return {}, list(map(from_pydantic, found))
 
-    def _refuse_crowded(self, arguments: Json) -> None:
-        """Pydantic cannot stop at an object's first unknown name, and a million errors take a gigabyte."""
-        guide = Repairer(self.bare_schema)
-        for path in _crowded(arguments, ()):
-            if guide.is_closed(path) and not self._function.takes_kwargs:
-                message = f"{schemas.field_name(path)}: It has over {schemas.MAX_PROBLEMS} names, most of them unknown."
-                raise ToolError(message, code="INVALID_ARGUMENTS")
-
     def _refusal(self, arguments: Json, problems: list[Problem]) -> ToolError:
         guide, suggestion = Repairer(self.bare_schema, guess=True), None
         if len(wire.encode(arguments)) <= _SUGGESTION_SIZE:
@@ -254,20 +239,3 @@ class Inputs:
             if guessed != arguments and not self._attempt(encode_exactly(guessed), strict=True)[1]:
                 suggestion = guessed
         return refusal(problems, guide, suggestion)
-
-
-def _decode_opening(data: bytes) -> Json:
-    """The arguments as far as their first bytes go."""
-    with contextlib.suppress(ValueError):
-        if isinstance(opening := from_json(data[:_OPENING_SIZE], allow_partial=True), dict):
-            return opening
-    return {}
-
-
-def _crowded(value: Any, path: Path) -> Iterator[Path]:
-    """Where the objects with too many names are."""
-    if isinstance(value, dict) and len(value) > schemas.MAX_PROBLEMS:
-        yield path
-    for key, member in value.items() if isinstance(value, dict) else enumerate(value):
-        if isinstance(member, dict | list):
-            yield from _crowded(member, (*path, key))

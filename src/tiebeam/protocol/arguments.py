@@ -1,6 +1,8 @@
 """A request's arguments as plain JSON values."""
 
+import re
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -9,10 +11,26 @@ from tiebeam.errors import ToolError
 from tiebeam.protocol import wire
 from tiebeam.protocol.wire import Json
 
+_LONG = 2 * 1024 * 1024
+
 
 def decode_arguments(data: bytes | msgspec.Raw, *, exactly: bool = False) -> Json:
     """With `exactly`, for writing them back with `encode_exactly`."""
-    return _decode_object(decode_exactly if exactly else wire.decode, data)
+    decode = decode_exactly if exactly else wire.decode
+    return _decode_object(partial(_decode_in_steps, decode) if len(data) > _LONG else decode, data)
+
+
+def _decode_in_steps(decode: Any, data: bytes | msgspec.Raw) -> Any:
+    """msgspec holds the GIL until it is done, so an argument that lists records is decoded record by record."""
+
+    def argument(value: msgspec.Raw) -> Any:
+        if re.match(rb"\[\s*\{", value):
+            return [decode(record) for record in wire.decode(value, type=list[msgspec.Raw])]
+        return decode(value)
+
+    if not re.match(rb"\{.{0,1000}?\[\s*\{", data, re.DOTALL):  # No such list begins early.
+        return decode(data)
+    return {name: argument(value) for name, value in wire.decode(data, type=dict[str, msgspec.Raw]).items()}
 
 
 def arguments_for_editing(data: bytes | msgspec.Raw) -> Json:
