@@ -207,6 +207,22 @@ def test_sixty_large_messages_take_only_one_share_of_memory(neighbours, cleanup,
     assert peak_mib(server) < 400
 
 
+async def test_a_flood_that_queues_behind_itself_is_answered_whole(neighbours, connect):
+    server, polite = neighbours
+    polite.call("add", a=1, b=2)
+
+    async def flood(number):
+        link = connect(server.port)
+        for turn in range(10, 20):
+            assert value_of(await link.exchange(calling("add", a=number, b=turn))) == number + turn
+        await link.send(calling("add", a=number, b=20))  # It leaves with this one in the queue.
+        link.close()
+
+    await asyncio.gather(*map(flood, range(100, 300)))
+    assert value_of(polite.call("add", a=1, b=2)) == 3
+    assert "Traceback" not in server.log.read_text()
+
+
 def test_uploads_past_the_share_wait_their_turn(serve):
     server = serve(NEIGHBOURS, "--max-memory", 16 * MIB)
 

@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 from collections import Counter, deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from enum import Enum, auto
+from functools import partial
 from time import monotonic
 from weakref import WeakValueDictionary
 
@@ -13,6 +14,8 @@ from tiebeam.errors import overloaded
 
 PER_TURN = 2
 """Requests of one caller that start in one turn of the loop, while there are other callers."""
+_FLOOD = 32
+"""Requests of one caller that wait for their turn."""
 _LONGEST_WAIT = 10.0
 """Seconds. A request that would have to rest longer is refused."""
 _WINDOW = 5.0
@@ -23,6 +26,8 @@ _REST_PER_CALL = 8
 _LONGEST_REST = 250
 """Times the work. At this ratio, the work delays under 1% of the others' calls."""
 _PER_REPLY_BYTE, _PER_FRESH_BYTE = 2e-9, 8e-9
+_UPLOAD_RATE = 50_000_000
+"""Bytes of one caller's large uploads that are read in a second, while there are other callers."""
 _ADVANCE = 5.0
 """Seconds of rest that a caller may owe before it has to wait."""
 
@@ -36,6 +41,11 @@ class Stage(Enum):
     """Waits only for those that validating has earned."""
 
 
+def _wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)
+
+
 class Turns:
     def __init__(self) -> None:
         self.is_shared = False
@@ -46,8 +56,9 @@ class Turns:
         self._window_ends = 0.0
         self._started: dict[str, int] = {}
         """In this turn of the loop."""
-        self._queues: dict[str, deque[asyncio.Future[None]]] = {}
+        self._queues: dict[str, deque[Callable[[], object]]] = {}
         self._rests_until: dict[tuple[str, Stage], float] = {}
+        self._uploads_until: dict[str, float] = {}
         self._costly: dict[str, object] = {}
         self._heavy_locks: WeakValueDictionary[tuple[str, Stage], asyncio.Lock] = WeakValueDictionary()
 
@@ -66,6 +77,7 @@ class Turns:
         self._calls, self._window_ends = Counter(), now + _WINDOW
         self.is_shared = len(self._earlier_calls) > 1
         self._rests_until = {key: until for key, until in self._rests_until.items() if until > now}
+        self._uploads_until = {caller: until for caller, until in self._uploads_until.items() if until > now}
         resting = {caller for caller, _ in self._rests_until}
         self._costly = {caller: tool for caller, tool in self._costly.items() if caller in resting}
 
@@ -94,15 +106,20 @@ class Turns:
         """A flood queues behind itself, and not in front of other callers."""
         if not self.start_now(caller_id):
             turn = self._loop.create_future()
-            self._queues.setdefault(caller_id, deque()).append(turn)
+            self._queues.setdefault(caller_id, deque()).append(partial(_wake, turn))
             await turn
+
+    def is_flooding(self, caller_id: str) -> bool:
+        return len(self._queues.get(caller_id, ())) >= _FLOOD
+
+    def put_behind_flood(self, caller_id: str, start: Callable[[], object]) -> None:
+        self._queues[caller_id].append(start)
 
     def _next_turn(self) -> None:
         self._started = {}
         for caller_id, queue in list(self._queues.items()):
             for _ in range(min(PER_TURN, len(queue))):
-                if not (turn := queue.popleft()).done():
-                    turn.set_result(None)
+                queue.popleft()()
             if not queue:
                 del self._queues[caller_id]
         if self._queues:
@@ -134,6 +151,14 @@ class Turns:
         """Wait as heavy work would, before something whose cost is charged later."""
         async with self.heavy_work(caller_id, Stage.READING):
             pass
+
+    async def pace_upload(self, caller_id: str, size: int) -> None:
+        """After each part. Parts of many uploads in one turn would hold the loop while they take fresh pages."""
+        if not self.is_alone(caller_id):
+            now = monotonic()
+            until = max(self._uploads_until.get(caller_id, 0), now) + size / _UPLOAD_RATE
+            self._uploads_until[caller_id] = until
+            await asyncio.sleep(until - now)
 
     def _charge(self, caller_id: str, stage: Stage, seconds: float) -> None:
         if seconds > _UNNOTICED:

@@ -8,6 +8,7 @@ import functools
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from tiebeam.auth import gate, tokens
@@ -18,7 +19,7 @@ from tiebeam.errors import DefinitionError, ToolError
 from tiebeam.observe.metrics import view_of
 from tiebeam.observe.readiness import Readiness
 from tiebeam.protocol import wire
-from tiebeam.protocol.headers import Headers, ScopedHeaders
+from tiebeam.protocol.headers import ScopedHeaders
 from tiebeam.protocol.wire import RpcError
 from tiebeam.runtime.assembly import Runtime
 from tiebeam.runtime.call import Call
@@ -40,6 +41,16 @@ _OWN_PATHS = ("/mcp", "/sse", "/messages", "/metrics")
 ANONYMOUS_OVER_HTTP = Caller(ANONYMOUS.id, frozenset())
 _METRICS_TYPE = (b"content-type", b"text/plain; version=0.0.4; charset=utf-8")
 _SINGLE_HEADERS = (b"mcp-", b"host", b"origin", b"authorization", b"x-api-key")
+
+
+_SENDER = "tiebeam.sender"
+"""Its key in the ASGI scope."""
+
+
+class _Sender(Struct):
+    """Who last sent a request with some head. It decides when the next is looked at, never what it may do."""
+
+    caller_id: str = ""
 
 
 class App:
@@ -134,7 +145,7 @@ class App:
             runtime.log.wire,
         )
         self._sse = SseTransport(settings, intake, dispatcher, runtime.calls, subscriptions, cluster)
-        self._catalog = runtime.catalog
+        self._catalog, self._turns = runtime.catalog, runtime.calls.turns
         self._routes = Routes(runtime.worker, runtime.extensions)
         self._readiness = Readiness(runtime.catalog, runtime.log)
         await runtime.start(shared=True)
@@ -149,16 +160,22 @@ class App:
         self.runtime = runtime
         return runtime
 
-    def usual_headers(self, scope: Any) -> Headers | None:
+    def usual_headers(self, scope: Any) -> ScopedHeaders | None:
         """For a request whose head lets it be served at once. Requests with the same head share them."""
         if scope["path"] != "/mcp" or scope["method"] != "POST" or self._guard.cors_origins:
             return None
         headers = ScopedHeaders(scope["headers"])
         headers.scope = scope
+        scope[_SENDER] = _Sender()
         return headers if len(headers) == len(scope["headers"]) else None
 
-    def serve_at_once(self, headers: Headers, shortcut: Shortcut) -> bool:
+    def serve_at_once(self, headers: ScopedHeaders, shortcut: Shortcut) -> bool:
         """Begin the usual call without an ASGI task. False if anything about it is unusual, so that it needs one."""
+        turns = self._turns
+        if turns.is_shared and turns.is_flooding(sender := headers.scope[_SENDER].caller_id):
+            # Finding out who calls takes long enough that a burst of hundreds would hold up everyone.
+            turns.put_behind_flood(sender, shortcut.start_later(self.serve_http))
+            return True
         if (caller := self._gate.recall(headers)) is None:
             return False
         try:
@@ -208,6 +225,8 @@ class App:
                 caller = await self._gate.identify(headers)
             if is_mcp:
                 if method == "POST":
+                    if sender := scope.get(_SENDER):
+                        sender.caller_id = caller.id
                     if self._guard.cors_origins:  # CORS adds its headers to what passes through ASGI.
                         shortcut = None
                     await self._http.post(headers, caller, receive, send, shortcut)

@@ -17,7 +17,7 @@ import httptools
 from msgspec import Struct
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
-from tiebeam.protocol.headers import Headers
+from tiebeam.protocol.headers import ScopedHeaders
 from tiebeam.transports.app import App
 from tiebeam.transports.http import SHORTCUT
 
@@ -44,7 +44,7 @@ _take_body = HttpToolsProtocol.on_body
 
 class _KnownHead(Struct):
     body_length: int
-    headers: Headers | None
+    headers: ScopedHeaders | None
     """If its requests may be served at once."""
     cycle_fields: dict[str, Any]
 
@@ -121,7 +121,7 @@ class Connection(HttpToolsProtocol):
         else:
             self._run(cycle, app)
 
-    def _start(self, cycle: RequestResponseCycle, headers: Headers | None) -> None:
+    def _start(self, cycle: RequestResponseCycle, headers: ScopedHeaders | None) -> None:
         if headers is None or not self._own_app.serve_at_once(headers, self):
             self._run(cycle, self.app)
 
@@ -136,7 +136,7 @@ class Connection(HttpToolsProtocol):
         cycle.message_event.set()
         super()._start_asgi_task(cycle, app)
 
-    def _remember(self, head: bytes, body: bytes, headers: Headers | None) -> None:
+    def _remember(self, head: bytes, body: bytes, headers: ScopedHeaders | None) -> None:
         """If the parser has read these as one whole and plain request. A client's heads differ little."""
         cycle = self.cycle
         is_whole = cycle.scope is self.scope and not (cycle.more_body or self.pipeline) and cycle.body == body

@@ -85,4 +85,6 @@ class Intake:
             if not event.get("more_body"):
                 body.truncate()
                 return body.getvalue()
+            if max(size, expected) >= _HEAVY:
+                await self._turns.pace_upload(caller_id, len(part))
         raise ClientGone
