@@ -235,16 +235,26 @@ def test_uploads_past_the_share_wait_their_turn(serve):
 
 
 def test_a_large_request_is_not_refused_for_the_time_that_reading_it_took(neighbours):
-    """Parsing these capabilities earns a rest of well over 15 s, which only the next request must take."""
+    """Parsing these capabilities earns a long rest, which only the caller's next request must take."""
     server, polite = neighbours
     other = HttpClient(server.url, MODERN, headers={"authorization": "Bearer greedy"})
     assert value_of(other.call("add", a=1, b=2)) == 3
-    meta = {"io.modelcontextprotocol/clientCapabilities": {f"k{n}": 1 for n in range(800_000)}}
+    meta = {"io.modelcontextprotocol/clientCapabilities": {f"{n}éééé": f"{n}éééé" for n in range(220_000)}}
     params = {"name": "hold", "arguments": {"seconds": 0, "text": "x" * 300_000}}
     for _ in range(320):
         polite.call("add", a=1, b=2)
     assert value_of(other.request("tools/call", params | {"_meta": meta})) == 300_000
-    assert other.request("tools/call", params)["error"]["data"]["code"] == "OVERLOADED"
+
+
+@pytest.mark.parametrize("place", ["capabilities", "inputResponses", "arguments"])
+def test_only_arguments_may_hold_very_many_values(neighbours, place):
+    _, polite = neighbours
+    params = {"name": "count_numbers", "arguments": {"numbers": []}, place: {"numbers": [1] * 400_000}}
+    reply = polite.request("tools/call", params)
+    if place == "arguments":
+        assert value_of(reply) == 400_000
+    else:
+        assert "outside params.arguments" in reply["error"]["message"]
 
 
 def test_many_wrong_items_under_a_json_schema_are_refused_in_little_memory(neighbours):

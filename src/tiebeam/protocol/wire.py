@@ -205,6 +205,14 @@ class _Foreign(Struct):
     params: _MetaOnly
 
 
+class _ArgumentsOnly(Struct):
+    arguments: Raw = Raw(b"{}")
+
+
+class _Outline(Struct):
+    params: _ArgumentsOnly | None = None
+
+
 _decode_message = msgspec.json.Decoder(Incoming).decode
 
 
@@ -215,6 +223,14 @@ def parse(data: bytes) -> Incoming | Unreadable:
         return _decode_message(data)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as problem:
         return _diagnose(data, problem)
+
+
+def arguments_in(data: bytes) -> Raw | None:
+    """Finds them without decoding anything else. None for what is no single message."""
+    try:
+        return (decode(data, type=_Outline).params or _ArgumentsOnly()).arguments
+    except (ValueError, RecursionError):
+        return None
 
 
 def parse_foreign(data: bytes) -> Incoming | None:

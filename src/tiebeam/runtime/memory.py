@@ -9,7 +9,7 @@ from tiebeam.protocol import wire
 from tiebeam.runtime.memory_limit import default_limit
 from tiebeam.runtime.shares import Shares
 from tiebeam.runtime.turns import Turns
-from tiebeam.runtime.weights import weigh
+from tiebeam.runtime.weights import has_vast_envelope, weigh
 from tiebeam.settings import MIB, Settings
 
 PER_CONNECTION = 16 * 1024
@@ -61,13 +61,12 @@ class Memory:
         self._last_weighed = (None, 0)
         size, weight = self._shares.size, self.weight_of(message)
         if weight > 2 * size or (weight > size // 2 and not self._turns.is_alone(caller_id)):
-            raise wire.RpcError(
-                wire.INVALID_REQUEST,
-                "MESSAGE_TOO_LARGE",
+            raise _too_large(
                 f"Decoding the message would take about {weight // MIB} MiB, more than the server's max_memory "
-                "leaves to one caller. Send fewer values at a time.",
-                status=413,
+                "leaves to one caller. Send fewer values at a time."
             )
+        if has_vast_envelope(message, weight):
+            raise _too_large("The message holds too many values outside params.arguments. Send fewer.")
 
     def hold(self, holder: object, caller_id: str, amount: int) -> None:
         """Set what a holder has. That is not checked, since the bytes are often there already."""
@@ -102,6 +101,10 @@ class Memory:
             finally:
                 self._waiting.release(holder)
         self.hold(holder, caller_id, amount)
+
+
+def _too_large(message: str) -> wire.RpcError:
+    return wire.RpcError(wire.INVALID_REQUEST, "MESSAGE_TOO_LARGE", message, status=413)
 
 
 def no_room() -> ToolError:

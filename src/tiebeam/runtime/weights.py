@@ -2,6 +2,8 @@
 
 import os
 
+from tiebeam.protocol import wire
+
 SMALL = 16 * 1024
 """A message up to this size is not weighed. The bound on calls in flight is enough for those."""
 COPIES = 3
@@ -28,6 +30,16 @@ def weigh(data: bytes) -> int:
     if structure > _WORTH_COUNTING:  # An estimate this high could refuse a message, so it must be right.
         structure = _weigh_structure(_without_strings(data))
     return COPIES * len(data) + structure
+
+
+def has_vast_envelope(data: bytes, weight: int) -> bool:
+    """Whether it has over some 280,000 values outside its arguments. Those are decoded in one go, on the loop."""
+    structure = weight - COPIES * len(data)
+    if structure <= _WORTH_COUNTING or (arguments := wire.arguments_in(data)) is None:
+        return False
+    if len(data) - len(arguments) < _WORTH_COUNTING // _PER_COLLECTION:
+        return False
+    return structure - _weigh_structure(_without_strings(bytes(arguments))) > _WORTH_COUNTING
 
 
 def _sample(data: bytes | memoryview) -> bytes:
