@@ -114,7 +114,9 @@ class Scanner(Tokens):
         self._end_statement(len(self.text))
         self._trim((";",))
         self._add(END, len(self.text), len(self.text))
-        for index in range(len(self.items)):
+        for index, (start, _) in enumerate(self._spans):
+            if expression[start : start + 1] in "0123456789,":  # Most of a long list, and never a word.
+                continue
             budget.check()
             if (word := self.word(index)).isidentifier():
                 self.places.setdefault(word, []).append(index)
@@ -145,8 +147,8 @@ class Scanner(Tokens):
         unusual = _unusual_names(names, text)
         while match := _PATTERN.match(text, position):
             self._budget.check()
-            start, position, kind, token = match.start(), match.end(), match.lastgroup, match[0]
-            name = next((name for name in unusual if text.startswith(name, start)), "")
+            (start, position), kind, token = match.span(), match.lastgroup, match[0]
+            name = next((name for name in unusual if text.startswith(name, start)), "") if unusual else ""
             if len(name) >= len(token):
                 position, kind, token = start + len(name), None, name.replace(" ", "_")
             if kind == "date" and (
