@@ -223,6 +223,18 @@ async def test_a_flood_that_queues_behind_itself_is_answered_whole(neighbours, c
     assert "Traceback" not in server.log.read_text()
 
 
+async def test_small_calls_pass_while_their_callers_memory_is_full(serve, connect):
+    server = serve(NEIGHBOURS, "--max-memory", 16 * MIB)
+    HttpClient(server.url, MODERN, headers={"authorization": "Bearer polite"}).call("add", a=1, b=2)
+    for size in (2_000_000, 2_000_000, 1_000_000):
+        await connect(server.port).send(calling("hold", seconds=0, text="x" * size)[:-10])
+    await asyncio.sleep(0.3)
+    replies = await asyncio.gather(
+        *(connect(server.port).exchange(calling("add", a=a, b=1)) for a in range(50))
+    )
+    assert list(map(value_of, replies)) == list(range(1, 51))
+
+
 def test_uploads_past_the_share_wait_their_turn(serve):
     server = serve(NEIGHBOURS, "--max-memory", 16 * MIB)
 

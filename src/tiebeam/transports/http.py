@@ -106,7 +106,7 @@ class StreamableHttp:
         if shortcut and (body := self._intake.read_at_once(headers, caller.id, shortcut)) is not None:
             message = wire.parse(body)
         else:
-            body, message = await self._intake.read(headers, caller.id, receive)
+            body, message = await self._intake.read(headers, caller.id, receive, shortcut)
         is_initialize = isinstance(message, Incoming) and message.method == "initialize"
         if is_handshake := is_initialize and headers.get(_VERSION) != _STATELESS:
             session = Session()

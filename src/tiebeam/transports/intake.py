@@ -44,7 +44,7 @@ class Intake:
         return body.removeprefix(BOM_UTF8)
 
     async def read(
-        self, headers: Headers, caller_id: str, receive: Receive
+        self, headers: Headers, caller_id: str, receive: Receive, shortcut: Shortcut | None = None
     ) -> tuple[bytes, Incoming | Unreadable]:
         """The body, and the message that it holds."""
         # A page can post other types to any address without asking first.
@@ -53,7 +53,11 @@ class Intake:
         turns = self._turns
         holder = object()
         try:
-            body = (await self._receive(holder, caller_id, headers, receive)).removeprefix(BOM_UTF8)
+            # A small body that is here already needs no room, so a caller whose share is full can still cancel.
+            body = shortcut.whole_body(min(SMALL, self._settings.max_message_size)) if shortcut else None
+            if body is None:
+                body = await self._receive(holder, caller_id, headers, receive)
+            body = body.removeprefix(BOM_UTF8)
             if turns.is_shared:
                 await turns.start_in_turn(caller_id)
             if len(body) < _HEAVY:
