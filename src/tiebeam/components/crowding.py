@@ -14,7 +14,7 @@ from tiebeam.components.schemas import MAX_PROBLEMS, Path, field_name
 from tiebeam.components.schemas.repair import Repairer
 from tiebeam.errors import ToolError
 from tiebeam.protocol.arguments import decode_arguments
-from tiebeam.protocol.wire import Json
+from tiebeam.protocol.wire import Json, without_escaped_quotes
 
 _CROWD = 200_000
 """Arguments with more names than this are searched for an object with too many."""
@@ -50,8 +50,7 @@ def _decode_opening(data: bytes) -> Json:
 
 def _names_outside_small_objects(data: bytes) -> int:
     """Reduces the JSON to its braces and colons, and strikes out small objects from the inside."""
-    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in data else data
-    marks = unescaped.translate(None, bytes(set(range(256)) - set(b'{}:"')))
+    marks = without_escaped_quotes(data).translate(None, bytes(set(range(256)) - set(b'{}:"')))
     marks = re.sub(rb'"[^"]*"', b"", marks.replace(b'""', b""))
     for _ in range(_LEVELS):
         marks = re.sub(rb"\{:{0,%d}\}" % MAX_PROBLEMS, b"", marks)

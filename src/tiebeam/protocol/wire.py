@@ -233,6 +233,11 @@ def arguments_in(data: bytes) -> Raw | None:
         return None
 
 
+def without_escaped_quotes(data: bytes) -> bytes:
+    """For measuring JSON without decoding it. Each quote that is left begins or ends a string."""
+    return data.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in data else data
+
+
 def parse_foreign(data: bytes) -> Incoming | None:
     """A request of an extension, whose params may reuse the names in `Params` with other types."""
     try:

@@ -53,6 +53,5 @@ def _weigh_structure(data: bytes) -> int:
 
 def _without_strings(data: bytes) -> bytes:
     """So that a long CSV text is not taken for millions of values. With many strings, it is all structure."""
-    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in data else data
-    parts = unescaped.split(b'"', 2 * _FEW_STRINGS)
+    parts = wire.without_escaped_quotes(data).split(b'"', 2 * _FEW_STRINGS)
     return b"".join(parts[::2])

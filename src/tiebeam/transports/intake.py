@@ -33,12 +33,13 @@ class Intake:
         self._dispatcher = dispatcher
         self._memory = memory
         self._turns = turns
+        self._small_body = min(SMALL, settings.max_message_size)
 
     def read_at_once(self, headers: Headers, caller_id: str, shortcut: Shortcut) -> bytes | None:
         """The body of the usual request: small, whole, and with nothing to wait for."""
         if headers.get(b"content-type") != b"application/json":
             return None
-        body, turns = shortcut.whole_body(min(SMALL, self._settings.max_message_size)), self._turns
+        body, turns = shortcut.whole_body(self._small_body), self._turns
         if body is None or (turns.is_shared and not turns.start_now(caller_id)):
             return None
         return body.removeprefix(BOM_UTF8)
@@ -54,7 +55,7 @@ class Intake:
         holder = object()
         try:
             # A small body that is here already needs no room, so a caller whose share is full can still cancel.
-            body = shortcut.whole_body(min(SMALL, self._settings.max_message_size)) if shortcut else None
+            body = shortcut.whole_body(self._small_body) if shortcut else None
             if body is None:
                 body = await self._receive(holder, caller_id, headers, receive)
             body = body.removeprefix(BOM_UTF8)
